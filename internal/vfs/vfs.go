@@ -12,8 +12,18 @@ import (
 	"time"
 )
 
-// ErrLocked is returned by [FS.Lock] while someone else holds the lock.
-var ErrLocked = errors.New("locked")
+var (
+	// ErrLocked is matched by the error of [FS.Lock] while someone else holds
+	// the lock.
+	ErrLocked = errors.New("locked")
+	// ErrNotRegular is matched by the error of [FS.Open] for a folder, a
+	// symlink or a special file.
+	ErrNotRegular = errors.New("not a regular file")
+	// ErrTooLarge is matched by the error of [ReadFile] above its limit.
+	ErrTooLarge = errors.New("file too large")
+	// ErrFault is matched by the error of [Guard] after a memory fault.
+	ErrFault = errors.New("memory fault in a mapped file (truncated, or a disk error)")
+)
 
 // A Mode says how to open a file.
 type Mode uint8
@@ -73,7 +83,7 @@ type File interface {
 	// through a mapping that has been closed. After an error, bytes written
 	// before it reach the disk only if they are written again.
 	Sync() error
-	// Map maps the first size bytes, of which there must be at least one. The
+	// Map maps the first size bytes, at least one, all within the file. The
 	// mapping is writable unless the file was opened with Read, and stays valid
 	// after the file is closed.
 	Map(size int) (Mapping, error)
@@ -85,7 +95,7 @@ type Mapping interface {
 	// Flush hands stores to the file, so that File.Sync covers them.
 	Flush() error
 	// Prefault takes the page faults of the first writes ahead of time. It is
-	// a hint, and makes every page dirty.
+	// a hint, makes every page dirty, and must not run beside other stores.
 	Prefault()
 	io.Closer
 }
