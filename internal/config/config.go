@@ -1,0 +1,148 @@
+// Package config turns a connect string and options into validated settings.
+// One table of keys drives parsing, defaults, validation and the reference in
+// docs/configuration.md.
+package config
+
+import (
+	"context"
+	"crypto/tls"
+	"log/slog"
+	"net"
+	"time"
+
+	"github.com/qferry/qferry/internal/vfs"
+	"github.com/qferry/qferry/rejection"
+)
+
+// Durability is the value of sf_durability.
+type Durability uint8
+
+// The durability modes.
+const (
+	DurabilityMemory Durability = iota
+	DurabilityPeriodic
+	DurabilityFlush
+)
+
+// InitialConnect is the value of initial_connect_retry.
+type InitialConnect uint8
+
+// The ways to make the first connection.
+const (
+	ConnectAuto InitialConnect = iota
+	ConnectOnce
+	ConnectRetry
+	ConnectAsync
+)
+
+// A Switch is a boolean whose default depends on where it is used.
+type Switch uint8
+
+// The values of a Switch.
+const (
+	Unset Switch = iota
+	On
+	Off
+)
+
+// Or returns the switch's value, or def if it is unset.
+func (s Switch) Or(def bool) bool { return s == On || s == Unset && def }
+
+// EventKind says what happened to a connection.
+type EventKind uint8
+
+// The kinds of connection event.
+const (
+	Connected EventKind = iota + 1
+	Disconnected
+	ConnectFailed
+)
+
+// An Event is what a connection listener is told.
+type Event struct {
+	Kind     EventKind
+	Slot     string
+	Endpoint string
+	Err      error
+}
+
+// Config holds every setting. A limit, trigger or interval of zero is off.
+type Config struct {
+	// Connecting.
+	TLS                 bool
+	Addrs               []string // host:port
+	Username            string
+	Password, Token     Secret
+	TLSSkipVerify       bool
+	TLSRoots            string
+	ConnectTimeout      time.Duration
+	AuthTimeout         time.Duration
+	ClientID            string
+	InitialConnect      InitialConnect
+	InitialBackoff      time.Duration
+	MaxBackoff          time.Duration
+	MaxConnectDuration  time.Duration
+	AckTimeout          time.Duration
+	CloseTimeout        time.Duration
+	DurableAck          bool
+	DurablePingInterval time.Duration
+	MaxSendRate         int64
+
+	// Batching. With auto_flush=off the three triggers are zero.
+	AutoFlush         bool
+	AutoFlushRows     int
+	AutoFlushInterval time.Duration
+	AutoFlushBytes    int64
+	InitBufSize       int64
+	MaxBufSize        int64
+	MaxNameLen        int
+	Transaction       bool
+
+	// The slot. An empty Dir means memory mode.
+	Dir            string
+	SenderID       string
+	SegmentBytes   int64
+	MaxTotalBytes  int64
+	AppendDeadline time.Duration
+	DropOldest     bool
+	Durability     Durability
+	SyncInterval   time.Duration
+	LockWait       time.Duration
+	DrainOrphans   bool
+	MaxDrainers    int
+
+	// Rejections. Read the policies through PolicyFor.
+	OnSchemaError, OnParseError, OnSecurityError rejection.Policy
+	OnWriteError, OnInternalError, OnServerError rejection.Policy
+
+	MaxFrameRejections int
+	PoisonWindow       time.Duration
+	OnPoison           rejection.Policy // Retriable, Terminal or RejectAndContinue
+	IsolateRows        bool
+	FailOnRejection    Switch
+	DLQ                bool
+	DLQDir             string // where archives go; empty if there is no destination
+	DLQMaxBytes        int64
+	DLQMaxAge          time.Duration
+	ErrorInbox         int
+	ListenerInbox      int
+
+	// The pool.
+	PoolMin, PoolMax    int
+	AcquireTimeout      time.Duration
+	IdleTimeout         time.Duration
+	MaxLifetime         time.Duration
+	HousekeeperInterval time.Duration
+	LazyConnect         bool
+
+	// Set only by options. Logger and FS are never nil.
+	ErrorHandler func(*rejection.Error)
+	Listener     func(Event)
+	Logger       *slog.Logger
+	TLSConfig    *tls.Config
+	TokenSource  func(context.Context) (string, error)
+	Dial         func(ctx context.Context, network, addr string) (net.Conn, error)
+	FS           vfs.FS
+	// MaxSymbols is the size at which a dictionary is full. Tests lower it.
+	MaxSymbols int
+}
