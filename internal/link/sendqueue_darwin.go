@@ -1,0 +1,14 @@
+package link
+
+import (
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// sendQueue returns how many written bytes the peer has yet to acknowledge.
+func sendQueue(raw syscall.RawConn) (n int, ok bool) {
+	var err error
+	closed := raw.Control(func(fd uintptr) { n, err = unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_NWRITE) })
+	return n, closed == nil && err == nil
+}
