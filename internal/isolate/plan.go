@@ -1,0 +1,248 @@
+// Package isolate finds the rows of a refused batch that the server refuses on
+// their own. It only decides what to send next; the caller does the sending.
+//
+// A [Plan] splits a batch by table, then by which columns a row has, and then
+// by halves. The first two come first because a schema fault usually spoils
+// all rows of one shape, and halving those would use up every probe.
+package isolate
+
+import (
+	"slices"
+
+	"github.com/qferry/qferry/qwp"
+)
+
+// MaxProbes is the most that one Plan sends.
+const MaxProbes = 256
+
+// A level says how a part is split if it is refused.
+type level uint8
+
+const (
+	byTable level = iota
+	byShape
+	byHalves
+)
+
+// A part is some rows, in order, that are sent together.
+type part struct {
+	rows   []int
+	level  level
+	family *family
+	half   bool // it came from halving
+}
+
+// A family is the parts that one refused part was split into.
+type family struct {
+	open    int  // how many have no verdict
+	refused bool // whether one has been refused
+}
+
+// implied reports whether p must be refused, as all its siblings were accepted.
+// That is only a guess, since rows may clash with each other and be fine apart,
+// so it never condemns a single row.
+func (p part) implied() bool { return len(p.rows) > 1 && p.family.open == 1 && !p.family.refused }
+
+func (p part) settle(refused bool) {
+	p.family.open--
+	p.family.refused = p.family.refused || refused
+}
+
+type verdict uint8
+
+const (
+	undecided verdict = iota
+	accepted
+	bad
+)
+
+// A Plan is the search through one batch. It is plain state.
+type Plan struct {
+	rows     []qwp.Row
+	verdicts []verdict
+	left     int // probes, of any kind
+	halvings int // probes of halves
+
+	// The search by table and shape is breadth-first.
+	untried []part
+	unsplit []part // refused
+	// Each shape that was refused has a stack of halves, whose top is last. The
+	// stacks take turns, a probe each, from the front.
+	stacks  [][]part
+	stacked int // halves on all stacks
+}
+
+// New returns a plan for rows that the server has already refused together.
+// At most budget probes go to halves, and at most [MaxProbes] are sent in all.
+func New(rows []qwp.Row, budget int) *Plan {
+	p := &Plan{rows: rows, verdicts: make([]verdict, len(rows)), left: MaxProbes, halvings: budget}
+	all := make([]int, len(rows))
+	for i := range all {
+		all[i] = i
+	}
+	if len(rows) > 0 {
+		p.refuse(part{rows: all})
+	}
+	p.advance()
+	return p
+}
+
+// Next returns the indexes of the rows to send next, in order, or false when
+// the search is over. The answer is the same until Accepted or Refused is
+// called, so a probe whose fate is unknown can be sent again. The caller must
+// not change it.
+func (p *Plan) Next() (indexes []int, ok bool) {
+	switch {
+	case p.left == 0:
+		return nil, false
+	case len(p.untried) > 0:
+		return p.untried[0].rows, true
+	case len(p.stacks) > 0 && p.halvings > 0:
+		stack := p.stacks[0]
+		return stack[len(stack)-1].rows, true
+	}
+	return nil, false
+}
+
+// Accepted records that the server took the rows that Next returned.
+func (p *Plan) Accepted() { p.record(false) }
+
+// Refused records that the server refused the rows that Next returned.
+func (p *Plan) Refused() { p.record(true) }
+
+// Rejected returns, in order, the rows that have not been accepted: those that
+// were refused alone and those that are undecided.
+func (p *Plan) Rejected() []int {
+	var rows []int
+	for i, v := range p.verdicts {
+		if v != accepted {
+			rows = append(rows, i)
+		}
+	}
+	return rows
+}
+
+// Undecided returns how many of the rejected rows were never refused alone.
+func (p *Plan) Undecided() int {
+	n := 0
+	for _, v := range p.verdicts {
+		if v == undecided {
+			n++
+		}
+	}
+	return n
+}
+
+func (p *Plan) record(refused bool) {
+	rows, ok := p.Next()
+	if !ok {
+		return
+	}
+	p.left--
+	if !refused {
+		for _, i := range rows {
+			p.verdicts[i] = accepted
+		}
+	}
+	if len(p.untried) > 0 {
+		p.settleUntried(refused)
+	} else {
+		p.halvings--
+		stack := p.settleTop(p.stacks[0], refused)
+		if p.stacks = p.stacks[1:]; len(stack) > 0 {
+			p.stacks = append(p.stacks, stack)
+		}
+	}
+	p.advance()
+}
+
+// advance does all that needs no probe.
+func (p *Plan) advance() {
+	for {
+		switch {
+		case len(p.untried) > 0:
+			if !p.untried[0].implied() {
+				return
+			}
+			p.settleUntried(true)
+		case len(p.unsplit) > 0:
+			p.splitRefused()
+		case len(p.stacks) > 0 && len(p.stacks[0]) == 0:
+			p.stacks = p.stacks[1:]
+		case len(p.stacks) > 0 && p.stacks[0][len(p.stacks[0])-1].implied():
+			p.stacks[0] = p.settleTop(p.stacks[0], true)
+		default:
+			return
+		}
+	}
+}
+
+func (p *Plan) settleUntried(refused bool) {
+	head := p.untried[0]
+	p.untried = p.untried[1:]
+	head.settle(refused)
+	if refused {
+		p.refuse(head)
+	}
+}
+
+// refuse files a refused part from the search by table and shape.
+func (p *Plan) refuse(pt part) {
+	switch {
+	case len(pt.rows) == 1:
+		p.verdicts[pt.rows[0]] = bad
+	case pt.level == byHalves:
+		// As an only child it counts as refused, and is split when its turn comes.
+		p.stacks = append(p.stacks, []part{{rows: pt.rows, family: &family{open: 1}}})
+	default:
+		p.unsplit = append(p.unsplit, pt)
+	}
+}
+
+// settleTop pops a stack, and pushes the halves of a refused part. It stops
+// halving when the probes that remain are needed for parts already stacked:
+// a run of bad rows must not keep the rows behind it from being tried.
+func (p *Plan) settleTop(stack []part, refused bool) []part {
+	top := stack[len(stack)-1]
+	stack = stack[:len(stack)-1]
+	top.settle(refused)
+	if top.half {
+		p.stacked--
+	}
+	switch n := len(top.rows); {
+	case !refused:
+	case n == 1:
+		p.verdicts[top.rows[0]] = bad
+	case p.stacked+2 <= min(p.left, p.halvings):
+		f := &family{open: 2}
+		stack = append(stack, part{rows: top.rows[n/2:], family: f, half: true}, part{rows: top.rows[: n/2 : n/2], family: f, half: true})
+		p.stacked += 2
+	}
+	return stack
+}
+
+// splitRefused splits every refused part by table or by shape. Where that gives
+// more groups than there are probes for, they are sent in bundles, and a bundle
+// that is refused is split again.
+func (p *Plan) splitRefused() {
+	const forHalves, bundles = 32, 8
+	parts := p.unsplit
+	p.unsplit = nil
+	share := max((p.left-forHalves)/len(parts), bundles)
+	for _, pt := range parts {
+		groups, next := group(p.rows, pt.rows, pt.level), pt.level+1
+		if len(groups) > share {
+			n := len(groups)
+			bundled := make([][]int, bundles)
+			for i := range bundled {
+				bundled[i] = slices.Concat(groups[i*n/bundles : (i+1)*n/bundles]...)
+				slices.Sort(bundled[i])
+			}
+			groups, next = bundled, pt.level
+		}
+		f := &family{open: len(groups)}
+		for _, rows := range groups {
+			p.untried = append(p.untried, part{rows: rows, level: next, family: f})
+		}
+	}
+}
