@@ -1,7 +1,6 @@
 package crashfs
 
 import (
-	"bytes"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -104,7 +103,7 @@ func (copies cloner) node(n *node) *node {
 	}
 	c := &node{data: kernelClone(n.data), disk: slices.Clone(n.disk), lost: maps.Clone(n.lost), modified: n.modified, refs: 1}
 	// A copy that overlapped a store may show a state that never was.
-	for try := 0; n.mappings > 0 && try < 100 && !bytes.Equal(c.data, n.data); try++ {
+	for try := 0; n.mappings > 0 && try < 100 && !kernelEqual(c.data, n.data); try++ {
 		kernelCopy(c.data, n.data)
 	}
 	copies[n] = c

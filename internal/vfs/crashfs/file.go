@@ -1,7 +1,6 @@
 package crashfs
 
 import (
-	"bytes"
 	"errors"
 	"io"
 	"io/fs"
@@ -95,7 +94,7 @@ func (c *FS) write(n *node, p []byte, off int) error {
 	dst := n.data[off : off+len(p)]
 	if n.mappings == 0 {
 		copy(dst, p)
-	} else if !bytes.Equal(dst, p) {
+	} else if !kernelEqual(dst, p) {
 		// Storing an equal byte would race with a reader of the mapping.
 		for i, b := range p {
 			if dst[i] != b {
@@ -180,7 +179,7 @@ func (n *node) dirty(page, pageSize int) bool {
 	if !ok {
 		clean = pageOf(n.disk, page, pageSize)
 	}
-	return !bytes.Equal(pageOf(n.data, page, pageSize), clean)
+	return !kernelEqual(pageOf(n.data, page, pageSize), clean)
 }
 
 // writeBack stores the dirty pages that keep chooses, up to the durable size.
@@ -269,6 +268,22 @@ func kernelCopy(dst, src []byte) int {
 		dst[i] = src[i]
 	}
 	return n
+}
+
+//go:norace
+func kernelEqual(a, b []byte) bool {
+	const step = 256
+	if len(a) != len(b) {
+		return false
+	}
+	i := 0
+	for i+step <= len(a) && *(*[step]byte)(a[i:]) == *(*[step]byte)(b[i:]) {
+		i += step
+	}
+	for i < len(a) && a[i] == b[i] {
+		i++
+	}
+	return i == len(a)
 }
 
 //go:norace
