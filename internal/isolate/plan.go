@@ -8,6 +8,7 @@ package isolate
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/qferry/qferry/qwp"
 )
@@ -56,6 +57,12 @@ const (
 	bad
 )
 
+// A tableSearch is the halving within one table.
+type tableSearch struct {
+	name   string
+	stacks [][]part
+}
+
 // A Plan is the search through one batch. It is plain state.
 type Plan struct {
 	rows     []qwp.Row
@@ -66,9 +73,9 @@ type Plan struct {
 	// The search by table and shape is breadth-first.
 	untried []part
 	unsplit []part // refused
-	// Each shape that was refused has a stack of halves, whose top is last. The
-	// stacks take turns, a probe each, from the front.
-	stacks  [][]part
+	// Each shape that was refused has a stack of halves, whose top is last.
+	// Tables take turns, a probe each, and so do the stacks of one table.
+	turns   []*tableSearch
 	stacked int // halves on all stacks
 }
 
@@ -95,13 +102,24 @@ func (p *Plan) Next() (indexes []int, ok bool) {
 	switch {
 	case p.left == 0:
 		return nil, false
+	case p.halving():
+		return p.top().rows, true
 	case len(p.untried) > 0:
 		return p.untried[0].rows, true
-	case len(p.stacks) > 0 && p.halvings > 0:
-		stack := p.stacks[0]
-		return stack[len(stack)-1].rows, true
 	}
 	return nil, false
+}
+
+// halving reports whether the next probe is a half. Halves come last, but even
+// a batch with more bad shapes than there are probes leaves them a few.
+func (p *Plan) halving() bool {
+	const few = 48
+	return len(p.turns) > 0 && p.halvings > 0 && (len(p.untried) == 0 || p.left <= few)
+}
+
+func (p *Plan) top() part {
+	stack := p.turns[0].stacks[0]
+	return stack[len(stack)-1]
 }
 
 // Accepted records that the server took the rows that Next returned.
@@ -138,20 +156,19 @@ func (p *Plan) record(refused bool) {
 	if !ok {
 		return
 	}
+	half := p.halving()
 	p.left--
 	if !refused {
 		for _, i := range rows {
 			p.verdicts[i] = accepted
 		}
 	}
-	if len(p.untried) > 0 {
-		p.settleUntried(refused)
-	} else {
+	if half {
 		p.halvings--
-		stack := p.settleTop(p.stacks[0], refused)
-		if p.stacks = p.stacks[1:]; len(stack) > 0 {
-			p.stacks = append(p.stacks, stack)
-		}
+		p.settleTop(refused)
+		p.passTurn()
+	} else {
+		p.settleUntried(refused)
 	}
 	p.advance()
 }
@@ -160,17 +177,14 @@ func (p *Plan) record(refused bool) {
 func (p *Plan) advance() {
 	for {
 		switch {
-		case len(p.untried) > 0:
-			if !p.untried[0].implied() {
-				return
-			}
+		case len(p.untried) > 0 && p.untried[0].implied():
 			p.settleUntried(true)
-		case len(p.unsplit) > 0:
+		case len(p.untried) == 0 && len(p.unsplit) > 0:
 			p.splitRefused()
-		case len(p.stacks) > 0 && len(p.stacks[0]) == 0:
-			p.stacks = p.stacks[1:]
-		case len(p.stacks) > 0 && p.stacks[0][len(p.stacks[0])-1].implied():
-			p.stacks[0] = p.settleTop(p.stacks[0], true)
+		case p.halving() && p.top().implied():
+			if p.settleTop(true); len(p.turns[0].stacks[0]) == 0 {
+				p.passTurn()
+			}
 		default:
 			return
 		}
@@ -192,18 +206,23 @@ func (p *Plan) refuse(pt part) {
 	case len(pt.rows) == 1:
 		p.verdicts[pt.rows[0]] = bad
 	case pt.level == byHalves:
+		name := strings.ToLower(p.rows[pt.rows[0]].Table)
+		i := slices.IndexFunc(p.turns, func(t *tableSearch) bool { return t.name == name })
+		if i < 0 {
+			i, p.turns = len(p.turns), append(p.turns, &tableSearch{name: name})
+		}
 		// As an only child it counts as refused, and is split when its turn comes.
-		p.stacks = append(p.stacks, []part{{rows: pt.rows, family: &family{open: 1}}})
+		p.turns[i].stacks = append(p.turns[i].stacks, []part{{rows: pt.rows, family: &family{open: 1}}})
 	default:
 		p.unsplit = append(p.unsplit, pt)
 	}
 }
 
-// settleTop pops a stack, and pushes the halves of a refused part. It stops
+// settleTop pops the current stack, and pushes the halves of a refused part. It stops
 // halving when the probes that remain are needed for parts already stacked:
 // a run of bad rows must not keep the rows behind it from being tried.
-func (p *Plan) settleTop(stack []part, refused bool) []part {
-	top := stack[len(stack)-1]
+func (p *Plan) settleTop(refused bool) {
+	top, stack := p.top(), p.turns[0].stacks[0]
 	stack = stack[:len(stack)-1]
 	top.settle(refused)
 	if top.half {
@@ -218,17 +237,30 @@ func (p *Plan) settleTop(stack []part, refused bool) []part {
 		stack = append(stack, part{rows: top.rows[n/2:], family: f, half: true}, part{rows: top.rows[: n/2 : n/2], family: f, half: true})
 		p.stacked += 2
 	}
-	return stack
+	p.turns[0].stacks[0] = stack
+}
+
+// passTurn sends the current stack and its table to the back, or drops them if
+// they are done.
+func (p *Plan) passTurn() {
+	t := p.turns[0]
+	stack := t.stacks[0]
+	if t.stacks = t.stacks[1:]; len(stack) > 0 {
+		t.stacks = append(t.stacks, stack)
+	}
+	if p.turns = p.turns[1:]; len(t.stacks) > 0 {
+		p.turns = append(p.turns, t)
+	}
 }
 
 // splitRefused splits every refused part by table or by shape. Where that gives
 // more groups than there are probes for, they are sent in bundles, and a bundle
 // that is refused is split again.
 func (p *Plan) splitRefused() {
-	const forHalves, bundles = 32, 8
+	const reserve, bundles = 64, 8 // the reserve is for the splits that follow
 	parts := p.unsplit
 	p.unsplit = nil
-	share := max((p.left-forHalves)/len(parts), bundles)
+	share := max((p.left-reserve)/len(parts), bundles)
 	for _, pt := range parts {
 		groups, next := group(p.rows, pt.rows, pt.level), pt.level+1
 		if len(groups) > share {
