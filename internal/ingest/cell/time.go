@@ -1,0 +1,303 @@
+package cell
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+)
+
+// An Order says which of two numbers before a year is the day.
+type Order uint8
+
+// The orders. In a Time, NoOrder means that its spelling is clear by itself.
+const (
+	NoOrder     Order = iota
+	DayFirst          // 25/04/2024
+	MonthFirst        // 04/25/2024
+	EitherOrder       // 03/04/2024
+)
+
+// A Time is a date, perhaps with a time of day and an offset from UTC.
+type Time struct {
+	Order  Order
+	Digits int // written after the second
+	Nanos  int
+	Zoned  bool
+
+	year, month, day  int
+	hour, minute, sec int
+	offset            int // seconds east of UTC
+}
+
+// Parse reads s, which may be written in ways such as these:
+//
+//	2024-04-25T13:05:09.123Z   2024/04/25 13:05   20240425T130509+0200
+//	25.04.2024 13:05:09        4/25/24 1:05 PM    25-Apr-2024
+//	Thu, 25 Apr 2024 13:05:09 GMT                 April 25, 2024
+//	25/Apr/2024:13:05:09 +0000                    Thu Apr 25 13:05:09 2024
+func (t *Time) Parse(s string) bool {
+	if len(s) < 6 || len(s) > 64 {
+		return false
+	}
+	*t = Time{}
+	if len(s) >= 19 && s[4] == '-' && s[7] == '-' && s[13] == ':' && s[16] == ':' && (s[10] == 'T' || s[10] == ' ') {
+		century, year := two(s, 0), two(s, 2)
+		t.year, t.month, t.day = century*100+year, two(s, 5), two(s, 8)
+		t.hour, t.minute, t.sec = two(s, 11), two(s, 14), two(s, 17)
+		rest := t.fraction(s[19:])
+		t.Zoned = rest == "Z"
+		return century|year >= 0 && (t.Zoned || t.suffix(rest)) && t.valid()
+	}
+	if !strings.ContainsAny(s, "0123456789") {
+		return false
+	}
+	rest, ok := t.date(s)
+	return ok && t.clock(rest) && t.valid()
+}
+
+// ParseCompact reads 20240425 and 20240425130509, which are also numbers.
+func (t *Time) ParseCompact(s string) bool {
+	if digits(s) != len(s) || len(s) != 8 && len(s) != 14 || s[:2] != "19" && s[:2] != "20" {
+		return false
+	}
+	return t.Parse(s[:8] + "T" + (s[8:] + "000000")[:6])
+}
+
+// two returns the two digits at s[i], or -1.
+func two(s string, i int) int {
+	a, b := s[i]-'0', s[i+1]-'0'
+	if a > 9 || b > 9 {
+		return -1
+	}
+	return int(a)*10 + int(b)
+}
+
+var (
+	months = []string{"january", "february", "march", "april", "may", "june", "july",
+		"august", "september", "october", "november", "december"}
+	weekdays = []string{"monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"}
+)
+
+// name reads one of names, or three or more of its first letters, and returns
+// its number from 1. It returns 0 if there is none.
+func name(s string, names []string) (int, string) {
+	i := 0
+	for i < len(s) && (s[i]|0x20)-'a' < 26 {
+		i++
+	}
+	for k, full := range names {
+		if i >= 3 && i <= len(full) && strings.EqualFold(s[:i], full[:i]) {
+			return k + 1, s[i:]
+		}
+	}
+	return 0, s
+}
+
+// number reads one to limit digits.
+func number(s string, limit int) (v, size int, rest string) {
+	if size = digits(s); size == 0 || size > limit {
+		return 0, 0, s
+	}
+	return atoi(s[:size]), size, s[size:]
+}
+
+func skipMarks(s string) string { return strings.TrimLeft(s, " ,.-/") }
+
+func skipOrdinal(s string) string {
+	if len(s) >= 2 && (s[:2] == "st" || s[:2] == "nd" || s[:2] == "rd" || s[:2] == "th") {
+		return s[2:]
+	}
+	return s
+}
+
+func (t *Time) date(s string) (string, bool) {
+	if day, rest := name(s, weekdays); day > 0 {
+		s = skipMarks(rest)
+	}
+	if t.month, s = name(s, months); t.month > 0 {
+		t.day, _, s = number(skipMarks(s), 2)
+		s = skipMarks(skipOrdinal(s))
+		if i := strings.LastIndexByte(s, ' '); i > 2 && s[2] == ':' { // C's ctime has the year last
+			s = s[i+1:] + " " + s[:i]
+		}
+		return t.lastYear(s, true)
+	}
+	first, size, s := number(s, 8)
+	if size == 8 && strings.HasPrefix(s, "T") {
+		t.year, t.month, t.day = first/10000, first/100%100, first%100
+		if digits(s[1:]) == 6 {
+			s = "T" + s[1:3] + ":" + s[3:5] + ":" + s[5:]
+		}
+		return s, true
+	}
+	if size == 0 || size == 3 || size > 4 || s == "" {
+		return s, false
+	}
+	if month, rest := name(skipMarks(skipOrdinal(s)), months); month > 0 {
+		t.month = month
+		if size == 4 {
+			t.year = first
+			t.day, _, rest = number(skipMarks(rest), 2)
+			return rest, true
+		}
+		t.day = first
+		return t.lastYear(skipMarks(rest), true)
+	}
+	mark := s[0]
+	second, secondSize, s := number(s[1:], 2)
+	if mark != '-' && mark != '/' && mark != '.' || s == "" || s[0] != mark {
+		return s, false
+	}
+	if size == 4 {
+		t.year, t.month = first, second
+		t.day, _, s = number(s[1:], 2)
+		return s, true
+	}
+	t.day, t.month = first, second
+	switch {
+	case mark == '.' && second <= 12, first == second: // no country puts the month first with points
+	case second > 12:
+		t.day, t.month, t.Order = second, first, MonthFirst
+	case first > 12:
+		t.Order = DayFirst
+	default:
+		t.Order = EitherOrder
+	}
+	// 1.2.24 may be a version, and 24-01-02 may start with its year.
+	return t.lastYear(s[1:], mark == '/' || mark == '.' && size == 2 && secondSize == 2)
+}
+
+func (t *Time) lastYear(s string, mayBeShort bool) (string, bool) {
+	year, size, rest := number(s, 4)
+	if size == 2 { // as POSIX reads them: 1969 to 2068
+		if year += 1900; year < 1969 {
+			year += 100
+		}
+	}
+	t.year = year
+	return rest, size == 4 || size == 2 && mayBeShort
+}
+
+func (t *Time) clock(s string) bool {
+	if s == "" {
+		return true
+	}
+	if !strings.Contains("Tt :,_", s[:1]) {
+		return false
+	}
+	var size int
+	s = strings.TrimPrefix(strings.TrimLeft(s[1:], " "), "at ")
+	if t.hour, size, s = number(s, 2); size == 0 || len(s) < 3 || s[0] != ':' {
+		return false
+	}
+	if t.minute, s = two(s, 1), s[3:]; len(s) >= 3 && s[0] == ':' {
+		t.sec, s = two(s, 1), t.fraction(s[3:])
+	}
+	return t.suffix(s)
+}
+
+func (t *Time) fraction(s string) string {
+	if len(s) < 2 || s[0] != '.' && s[0] != ',' {
+		return s
+	}
+	nanos, i := 0, 1
+	for ; i < len(s) && i <= 9 && s[i]-'0' <= 9; i++ {
+		nanos = nanos*10 + int(s[i]-'0')
+	}
+	if i == 1 {
+		return s
+	}
+	t.Digits, t.Nanos = i-1, nanos*int(powers[10-i])
+	return s[i:]
+}
+
+// suffix reads what may follow a time of day: AM or PM, and a zone. Of the
+// zones' abbreviations only UTC and GMT mean one thing everywhere.
+func (t *Time) suffix(s string) bool {
+	s = strings.TrimLeft(s, " \u202f")
+	if len(s) >= 2 && s[1]|0x20 == 'm' && (s[0]|0x20 == 'a' || s[0]|0x20 == 'p') {
+		if t.hour < 1 || t.hour > 12 {
+			return false
+		}
+		if t.hour %= 12; s[0]|0x20 == 'p' {
+			t.hour += 12
+		}
+		s = strings.TrimLeft(s[2:], " ")
+	}
+	for _, utc := range []string{"UTC", "GMT", "Z", "z"} {
+		if rest, ok := strings.CutPrefix(s, utc); ok {
+			s, t.Zoned = rest, true
+			break
+		}
+	}
+	if s == "" {
+		return true
+	}
+	if len(s) < 3 || s[0] != '+' && s[0] != '-' {
+		return false
+	}
+	hours, minutes, rest := two(s, 1), 0, strings.TrimPrefix(s[3:], ":")
+	if len(rest) >= 2 {
+		minutes, rest = two(rest, 0), rest[2:]
+	}
+	if t.offset, t.Zoned = hours*3600+minutes*60, true; s[0] == '-' {
+		t.offset = -t.offset
+	}
+	// After an offset, a name such as CEST or [Europe/Paris] adds nothing.
+	return uint(hours) < 24 && uint(minutes) < 60 && (rest == "" || rest[0] == ' ' && len(rest) <= 6 || rest[0] == '[')
+}
+
+func (t *Time) valid() bool {
+	if uint(t.month-1) >= 12 || t.day < 1 || uint(t.hour) >= 24 || uint(t.minute) >= 60 || uint(t.sec) >= 60 {
+		return false
+	}
+	return t.day <= 28 || t.day <= time.Date(t.year, time.Month(t.month+1), 0, 0, 0, 0, 0, time.UTC).Day()
+}
+
+// Year returns the year as written.
+func (t *Time) Year() int { return t.year }
+
+// Unix returns the whole seconds since 1970. A time with no offset is read in
+// loc, or in UTC if that is nil. One that the clocks skipped or passed twice
+// is an error.
+func (t *Time) Unix(order Order, loc *time.Location) (int64, error) {
+	month, day := t.month, t.day
+	switch {
+	case t.Order == EitherOrder && order == MonthFirst:
+		month, day = day, month
+	case t.Order == EitherOrder && order == NoOrder:
+		return 0, errors.New("may have the day or the month first: say which with --date-order dmy or mdy")
+	case t.Order != NoOrder && t.Order != EitherOrder && order != NoOrder && t.Order != order:
+		return 0, errors.New("has day and month in the other order than expected (see --date-order)")
+	}
+	wall := civilDays(t.year, month, day)*86400 + int64(t.hour*3600+t.minute*60+t.sec)
+	if t.Zoned || loc == nil {
+		return wall - int64(t.offset), nil
+	}
+	offsetAt := func(sec int64) int64 {
+		_, offset := time.Unix(sec, 0).In(loc).Zone()
+		return int64(offset)
+	}
+	before, after := offsetAt(wall-86400), offsetAt(wall+86400)
+	early, late := offsetAt(wall-before) == before, offsetAt(wall-after) == after
+	switch {
+	case early && late && before != after:
+		return 0, fmt.Errorf("occurs twice in %s, as the clocks go back: write its offset", loc)
+	case early:
+		return wall - before, nil
+	case late:
+		return wall - after, nil
+	}
+	return 0, fmt.Errorf("does not exist in %s, as the clocks go forward", loc)
+}
+
+// civilDays counts days from 1970. Its years start in March, which puts the
+// leap day last, and 400 years early, which keeps them positive.
+func civilDays(year, month, day int) int64 {
+	y, m := uint(year+400), uint(month)
+	if m < 3 {
+		y, m = y-1, m+12
+	}
+	return int64(y*365+y/4-y/100+y/400+(153*(m-3)+2)/5) + int64(day) - 865566
+}

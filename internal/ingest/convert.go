@@ -1,0 +1,217 @@
+package ingest
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+
+	"github.com/qferry/qferry/internal/ingest/cell"
+	"github.com/qferry/qferry/internal/ingest/split"
+	"github.com/qferry/qferry/qwp"
+)
+
+// A misfit is why a cell has no value of its column's type.
+type misfit struct {
+	problem string   // follows the cell's text
+	wider   qwp.Type // one that would hold it, or 0
+}
+
+func (m *misfit) explain(c *column, text string) error {
+	msg := fmt.Sprintf("%s in column %s %s", quote(text), quote(c.source), m.problem)
+	if m.wider != 0 {
+		msg += " (--types " + typeFlag(c, m.wider) + " would take it)"
+	}
+	return errors.New(msg)
+}
+
+// convert returns the value of a cell that is not null. The value may be.
+func (r *rules) convert(c *column, typ qwp.Type, in *split.Cell) (qwp.Value, *misfit) {
+	switch typ {
+	case qwp.TypeSymbol:
+		return qwp.SymbolValue(in.Text), nil
+	case qwp.TypeVarchar:
+		return qwp.VarcharValue(in.Text), nil
+	case qwp.TypeChar:
+		if v, ok := cell.Literal(typ, in.Text); ok {
+			return v, nil
+		}
+	}
+	var (
+		v    qwp.Value
+		bad  *misfit
+		text = split.Trim(in.Text)
+	)
+	switch {
+	case isNumber(typ):
+		v, bad = r.number(c, typ, text)
+	case isTime(typ):
+		v, bad = r.time(c, typ, text)
+	case typ == qwp.TypeBoolean:
+		b, ok := cell.Bool(text)
+		if v = qwp.BoolValue(b || text == "1"); !ok && text != "0" && text != "1" {
+			bad = &misfit{"is not true or false", qwp.TypeVarchar}
+		}
+	default:
+		var ok bool
+		if v, ok = cell.Literal(typ, text); !ok {
+			bad = &misfit{"is not a " + typ.String(), qwp.TypeVarchar}
+		}
+	}
+	if bad != nil && cell.Missing(text) {
+		return qwp.Value{}, nil
+	}
+	return v, bad
+}
+
+// parseNumber reads text under the decimal mark, which the first number to
+// show it settles for a pipe whose start did not.
+func (r *rules) parseNumber(n *cell.Number, text string) *misfit {
+	if !n.Parse(text) {
+		return &misfit{"is not a number", qwp.TypeVarchar}
+	}
+	mark := r.DecimalMark
+	if mark == 0 {
+		switch mark = '.'; {
+		case r.needsMark(n.Form):
+			return &misfit{problem: markAdvice}
+		case n.Form == cell.Point, n.Form == cell.EitherPoint:
+			r.DecimalMark = '.'
+		case n.Form == cell.Comma:
+			mark, r.DecimalMark = ',', ','
+		}
+	}
+	if !n.Settle(mark) {
+		return &misfit{problem: fmt.Sprintf("is not a number with %q as its decimal mark (see --decimal-mark)", mark)}
+	}
+	return nil
+}
+
+// number converts to a numeric type. A type that was asked for rounds as that
+// type does and drops leading zeros; an inferred one never changes a value.
+func (r *rules) number(c *column, typ qwp.Type, text string) (qwp.Value, *misfit) {
+	var n cell.Number
+	if bad := r.parseNumber(&n, text); bad != nil {
+		return qwp.Value{}, bad
+	}
+	inferred := c.given == 0 && c.declared == 0
+	if inferred && n.Code {
+		return qwp.Value{}, &misfit{"is a code, which a number would change", qwp.TypeVarchar}
+	}
+	switch typ {
+	case qwp.TypeDouble:
+		f, ok := n.Float(64)
+		if !ok || inferred && !n.FitsDouble() {
+			return qwp.Value{}, &misfit{"does not fit a DOUBLE exactly", qwp.TypeVarchar}
+		}
+		return qwp.DoubleValue(f), nil
+	case qwp.TypeFloat:
+		f, ok := n.Float(32)
+		if !ok {
+			return qwp.Value{}, &misfit{"is out of range for a FLOAT", qwp.TypeDouble}
+		}
+		return qwp.FloatValue(float32(f)), nil
+	case qwp.TypeDecimal64, qwp.TypeDecimal128, qwp.TypeDecimal256:
+		scale := c.scale
+		if !inferred {
+			_, scale = n.Size()
+		}
+		return decimal(&n, typ, scale)
+	}
+	v, ok := n.Int64(0)
+	switch {
+	case !ok || inferred && v == math.MinInt64:
+		if n.Real {
+			return qwp.Value{}, &misfit{"is not a whole number that a " + typ.String() + " holds", qwp.TypeDouble}
+		}
+		return qwp.Value{}, &misfit{"is out of range for a " + typ.String(), qwp.TypeDecimal256}
+	case typ == qwp.TypeLong:
+		return qwp.LongValue(v), nil
+	case typ == qwp.TypeInt && v == int64(int32(v)):
+		return qwp.IntValue(int32(v)), nil
+	case typ == qwp.TypeShort && v == int64(int16(v)):
+		return qwp.ShortValue(int16(v)), nil
+	case typ == qwp.TypeByte && v == int64(int8(v)):
+		return qwp.ByteValue(int8(v)), nil
+	}
+	return qwp.Value{}, &misfit{"is out of range for " + typ.String(), qwp.TypeLong}
+}
+
+func decimal(n *cell.Number, typ qwp.Type, scale int) (qwp.Value, *misfit) {
+	if digits, ok := n.Scaled(scale); ok {
+		if n.Neg {
+			digits = "-" + digits
+		}
+		if d, err := qwp.ParseDecimal(digits + "e-" + strconv.Itoa(scale)); err == nil {
+			if v, err := qwp.DecimalValue(typ, d); err == nil {
+				return v, nil
+			}
+		}
+	}
+	return qwp.Value{}, &misfit{"does not fit the column's " + typ.String(), qwp.TypeVarchar}
+}
+
+// time converts to DATE or a timestamp, and never cuts a fraction off.
+func (r *rules) time(c *column, typ qwp.Type, text string) (qwp.Value, *misfit) {
+	unit, perSecond, value := Micros, int64(1e6), qwp.TimestampValue
+	switch typ {
+	case qwp.TypeDate:
+		unit, perSecond, value = Millis, 1e3, qwp.DateValue
+	case qwp.TypeTimestampNanos:
+		unit, perSecond, value = Nanos, 1e9, qwp.TimestampNanosValue
+	}
+	var t cell.Time
+	if !t.Parse(text) && (!c.compact || !t.ParseCompact(text)) {
+		count, bad := r.epoch(c, unit, text)
+		return value(count), bad
+	}
+	sec, err := t.Unix(r.DateOrder, r.Zone)
+	if err != nil {
+		return qwp.Value{}, &misfit{problem: err.Error()}
+	}
+	part := int64(t.Nanos) * perSecond / 1e9
+	if part*1e9 != int64(t.Nanos)*perSecond {
+		return qwp.Value{}, &misfit{"is finer than a " + typ.String(), qwp.TypeTimestampNanos}
+	}
+	count := sec*perSecond + part
+	if unit == Nanos && (sec < -9223372037 || sec > 9223372036 || count < 0 != (sec < 0)) {
+		return qwp.Value{}, &misfit{"is outside the years 1677 to 2262, which nanoseconds span", qwp.TypeTimestamp}
+	}
+	return value(count), nil
+}
+
+// epoch reads a time that is written as a number, and returns it in unit.
+func (r *rules) epoch(c *column, unit EpochUnit, text string) (int64, *misfit) {
+	var n cell.Number
+	if r.parseNumber(&n, text) != nil {
+		return 0, &misfit{problem: "is not a time that can be read"}
+	}
+	from := r.EpochUnit
+	switch {
+	case from != 0:
+	case c.declared != 0:
+		from = unit
+	case c.epoch != 0 && c.epoch == likelyUnit(&n):
+		from = c.epoch
+	default:
+		return 0, &misfit{problem: "is a number whose unit of time is unclear (see --epoch-unit)"}
+	}
+	count, ok := n.Int64(unit.digits() - from.digits())
+	if !ok {
+		return 0, &misfit{problem: "is too large or too fine for the column's unit of time (see --epoch-unit and --types)"}
+	}
+	return count, nil
+}
+
+// checkDesignated refuses the times that the server does, which are those
+// outside 1970 to 9999, or to 2261 in nanoseconds.
+func checkDesignated(v qwp.Value) *misfit {
+	end := int64(253402300800e6)
+	if v.Type() == qwp.TypeTimestampNanos {
+		end = 9214646400e9
+	}
+	if v.Type() == qwp.TypeDate || !isTime(v.Type()) || v.Int64() < 0 || v.Int64() >= end {
+		return &misfit{problem: "is outside the range of a designated timestamp, which starts in 1970"}
+	}
+	return nil
+}

@@ -1,0 +1,221 @@
+package ingest
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/qferry/qferry/internal/ingest/cell"
+	"github.com/qferry/qferry/qwp"
+)
+
+// rules turn evidence into types, and cells into values. They do no I/O.
+type rules struct {
+	Options           // with the decimal mark and date order, once known
+	complete     bool // the evidence covers the whole input
+	commaIsUsual bool // the delimiter hints at a decimal comma
+}
+
+func (r *rules) note(format string, args ...any) { // any: the arguments of fmt.Sprintf
+	if r.Note != nil {
+		r.Note(fmt.Sprintf(format, args...))
+	}
+}
+
+// decide chooses the designated timestamp, and the types of the columns that
+// have had a value.
+func (r *rules) decide(t *table) error {
+	var err error
+	if t.time, err = t.findTime(r.Timestamp, r.EpochUnit); err != nil {
+		return err
+	}
+	if t.time == nil && r.Timestamp == "" && t.records > 0 {
+		r.note("no column holds a timestamp, so rows get the time at which they are read (see --timestamp)")
+	}
+	for _, c := range t.columns {
+		if err := r.decideColumn(t, c); err != nil {
+			return err
+		}
+	}
+	t.decided = true
+	return nil
+}
+
+func (r *rules) decideColumn(t *table, c *column) (err error) {
+	e := &c.seen
+	switch {
+	case c.meta:
+		return nil
+	case c == t.time && c.typ() != 0 && c.typ() != qwp.TypeTimestamp && c.typ() != qwp.TypeTimestampNanos:
+		return fmt.Errorf("the timestamp column %s must be TIMESTAMP or TIMESTAMP_NANOS, not %v", quote(c.source), c.typ())
+	case e.cells == 0:
+	case c == t.time || isTime(c.given):
+		err = r.inferTime(c)
+	case c.given != 0:
+		if isNumber(c.given) {
+			err = r.checkMark(c)
+		}
+	case e.mostly(e.bools):
+		c.inferred = qwp.TypeBoolean
+		if e.bools < t.records {
+			c.reason = "the server stores a missing BOOLEAN as false"
+		}
+	case e.mostly(e.arrays):
+		c.inferred = qwp.TypeDoubleArray
+	case e.mostly(e.times):
+		err = r.inferTime(c)
+	case e.mostly(e.numbers(r.DecimalMark)) && e.inStrings < e.numbers(0) && e.code.line == 0:
+		if err = r.checkMark(c); err == nil {
+			r.inferNumber(c)
+		}
+	default:
+		r.inferText(c)
+	}
+	if err == nil && c != t.time && c.name == "" && c.typ() != 0 && t.christen(c) {
+		r.note("column %s is stored as %s, as the server would refuse its name or it is taken", quote(c.source), quote(c.name))
+	}
+	return err
+}
+
+func isNumber(t qwp.Type) bool {
+	switch t {
+	case qwp.TypeByte, qwp.TypeShort, qwp.TypeInt, qwp.TypeLong, qwp.TypeFloat, qwp.TypeDouble,
+		qwp.TypeDecimal64, qwp.TypeDecimal128, qwp.TypeDecimal256:
+		return true
+	}
+	return false
+}
+
+const markAdvice = "may be a fraction or a number of thousands: give the decimal mark with --decimal-mark point or comma"
+
+// needsMark reports whether numbers of a form cannot be read as things stand.
+func (r *rules) needsMark(f cell.Form) bool {
+	return r.DecimalMark == 0 && (f == cell.EitherComma || f == cell.EitherPoint && r.commaIsUsual)
+}
+
+func (r *rules) checkMark(c *column) error {
+	for f, n := range c.seen.forms {
+		if x := c.seen.eitherNumber; n > 0 && r.needsMark(cell.Form(f)) {
+			return fmt.Errorf("line %d: %s in column %s %s", x.line, x.text, quote(c.source), markAdvice)
+		}
+	}
+	return nil
+}
+
+func (r *rules) inferNumber(c *column) {
+	e := &c.seen
+	either := cell.EitherPoint
+	if r.DecimalMark == ',' {
+		either = cell.EitherComma
+	}
+	fractions, scale := e.real, e.scale
+	if e.forms[either] > 0 {
+		fractions, scale = true, max(scale, 3)
+	}
+	switch size := e.whole + scale; {
+	case !fractions && !r.complete && e.whole < 15:
+		// The first rows fix the table's types, and a fraction may yet come.
+		c.inferred, c.reason = qwp.TypeDouble, "whole numbers so far, but the rest of a pipe is unknown"
+		r.note("column %s has whole numbers so far, and is sent as DOUBLE in case fractions follow; --types %s keeps it whole",
+			quote(c.source), typeFlag(c, qwp.TypeLong))
+	case !fractions && !e.beyondLong:
+		c.inferred = qwp.TypeLong
+	case fractions && !e.inexact:
+		c.inferred = qwp.TypeDouble
+	case size > 76:
+		c.inferred, c.reason = qwp.TypeVarchar, "too many digits for any number type"
+		r.note("column %s is stored as text: it has %s", quote(c.source), c.reason)
+	default:
+		c.inferred, c.scale, c.reason = qwp.TypeDecimal256, scale, "more digits than a LONG or a DOUBLE holds"
+		if r.complete && size <= 38 {
+			c.inferred = qwp.TypeDecimal128
+		}
+		r.note("column %s is stored as %v: it has %s", quote(c.source), c.inferred, c.reason)
+	}
+}
+
+func (r *rules) inferText(c *column) {
+	e := &c.seen
+	numbers := e.numbers(0) + e.forms[cell.GroupedPoint]
+	c.inferred = qwp.TypeVarchar
+	if !e.varied && (int64(len(e.distinct))+numbers+e.times)*2 <= e.cells {
+		c.inferred, c.reason = qwp.TypeSymbol, "few different values"
+	}
+	switch mixed := (numbers + e.times) * 2; {
+	case e.inStrings == numbers && e.times == 0:
+		if numbers > 0 || !withUnit(e.word.text) {
+			return
+		}
+		c.reason = fmt.Sprintf("%s on line %d has more than a number in it", e.word.text, e.word.line)
+	case e.code.line > 0 && e.mostly(numbers):
+		c.reason = fmt.Sprintf("%s on line %d is a code, not a number", e.code.text, e.code.line)
+	case mixed >= e.cells && e.word.line > 0:
+		c.reason = fmt.Sprintf("%s on line %d is no number or time, and there are more such", e.word.text, e.word.line)
+	case mixed >= e.cells:
+		c.reason = "its values are not written in one way (see --decimal-mark)"
+	default:
+		return
+	}
+	r.note("column %s is stored as text: %s", quote(c.source), c.reason)
+}
+
+// withUnit reports whether a quoted example looks like 5 kg, 12% or $3.
+func withUnit(quoted string) bool {
+	s := strings.Trim(quoted, `"`)
+	digits := strings.TrimRight(strings.TrimLeft(s, "$€£¥ "), "%€ abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ°/")
+	var n cell.Number
+	return digits != s && n.Parse(digits)
+}
+
+func (r *rules) inferTime(c *column) error {
+	e := &c.seen
+	numbers := e.numbers(0)
+	if x := e.eitherDate; x.line > 0 && r.DateOrder == cell.NoOrder {
+		return fmt.Errorf("line %d: %s in column %s may have the day or the month first: say which with --date-order dmy or mdy",
+			x.line, x.text, quote(c.source))
+	}
+	c.epoch = r.EpochUnit
+	switch {
+	case c.epoch != 0, e.times > numbers:
+	case e.mostly(e.compact + e.times):
+		c.compact = true
+	case numbers == 0:
+		return fmt.Errorf("column %s holds no times that can be read%s: name another with --timestamp, or use --timestamp %s",
+			quote(c.source), e.word.such(), NoTimestamp)
+	default:
+		if c.epoch = e.epochUnit(); c.epoch == 0 {
+			return fmt.Errorf("the numbers in column %s do not show their unit of time: "+
+				"give it with --epoch-unit s, ms, us or ns, or name another column with --timestamp", quote(c.source))
+		}
+	}
+	nanos := e.subMicro || !r.complete && e.timeDigits > 6
+	switch {
+	case c.epoch != 0 && numbers > 0:
+		c.reason = [...]string{Seconds: "seconds", Millis: "milliseconds", Micros: "microseconds", Nanos: "nanoseconds"}[c.epoch] + " since 1970"
+		nanos = nanos || c.epoch == Nanos || c.epoch.digits()+e.scale > 6 && c.epoch == Seconds
+	case e.zoneless || c.compact:
+		c.reason = "no offset is given, so read in " + r.Zone.String()
+		if r.Zone == nil {
+			r.note("times in column %s have no offset and are read as UTC (see --timezone)", quote(c.source))
+		}
+	}
+	if c.inferred = qwp.TypeTimestamp; nanos {
+		c.inferred = qwp.TypeTimestampNanos
+	}
+	return nil
+}
+
+func (x example) such() string {
+	if x.line == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" (line %d has %s)", x.line, x.text)
+}
+
+// typeFlag returns the argument of --types that gives c a type.
+func typeFlag(c *column, t qwp.Type) string {
+	arg := validName(c.source) + "=" + strings.ToLower(t.String())
+	if strings.ContainsFunc(arg, func(r rune) bool { return r < '0' || strings.ContainsRune(";<>|`[]{}", r) }) {
+		return "'" + arg + "'" // a valid name has no quote in it
+	}
+	return arg
+}

@@ -1,0 +1,136 @@
+// Package ingest reads CSV, TSV and JSON Lines as typed rows, in constant
+// memory.
+//
+// A table's column types are fixed by the first rows that it gets, so the
+// input is surveyed before any row is yielded. A file is surveyed to its end
+// and then read again. Of a pipe only the start can be, so there the choices
+// lean to the wider type. Either way a value that its column cannot hold
+// exactly is never changed to fit: its line comes back as a [BadLine].
+//
+// Messages name the flags of the qferry command, which [Options] mirrors.
+package ingest
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/qferry/qferry/internal/ingest/cell"
+	"github.com/qferry/qferry/qwp"
+)
+
+const (
+	// MaxLine is the size of the longest record. It has room for the largest
+	// row that a server takes, written out as text.
+	MaxLine = 8 << 20
+	// MaxTables is how many tables a JSON Lines input may name.
+	MaxTables = 1000
+
+	// NoTimestamp, as Options.Timestamp, says that no column is the designated one.
+	NoTimestamp = "none"
+)
+
+// A Format is CSV, with any delimiter, or JSON Lines.
+type Format uint8
+
+// The formats. The zero value is detected.
+const (
+	CSV Format = iota + 1
+	JSONL
+)
+
+// An EpochUnit is the unit of a time that is written as a number.
+type EpochUnit uint8
+
+// The units. The zero value is detected.
+const (
+	Seconds EpochUnit = iota + 1
+	Millis
+	Micros
+	Nanos
+)
+
+// digits returns how many decimals of a second the unit stands for.
+func (u EpochUnit) digits() int { return 3 * int(u-Seconds) }
+
+// Options say what the user knows of the input. Zero values are detected.
+type Options struct {
+	Table     string              // wins over _table in the input
+	Timestamp string              // the designated timestamp's column, or NoTimestamp
+	Types     map[string]qwp.Type // by column; they win over _types in the input
+
+	Format     Format
+	Encoding   string
+	Delimiter  byte
+	HeaderLine int
+	Columns    []string // names for a file without a header
+
+	DecimalMark byte
+	DateOrder   cell.Order
+	EpochUnit   EpochUnit
+	Zone        *time.Location // of times without an offset; nil is UTC
+
+	// Patience is how long to sample a pipe that does not end.
+	Patience time.Duration
+	// Note, if set, is told of choices that the user may want to overrule.
+	Note func(string)
+	// BeforeRead, if set, is called by Next whenever it has yielded all that
+	// it has read. Next returns its error.
+	BeforeRead func() error
+}
+
+// A UsageError is one that only other Options can mend.
+type UsageError struct{ Message string }
+
+func (e *UsageError) Error() string { return e.Message }
+
+// A BadLine is a record that gave no row. Reading goes on after it.
+type BadLine struct {
+	Line int    // where the record starts, from 1
+	Text string // the record, as UTF-8 and without its line end
+	Err  error
+}
+
+func (b *BadLine) Error() string { return fmt.Sprintf("line %d: %v", b.Line, b.Err) }
+
+// Unwrap returns b.Err.
+func (b *BadLine) Unwrap() error { return b.Err }
+
+// A Plan is what the survey found.
+type Plan struct {
+	Format      Format
+	Compression string // empty for none
+	Encoding    string
+	Delimiter   byte
+	DecimalMark byte   // 0 if no number showed it
+	Header      string // the CSV header as written, or empty
+	HeaderLine  int
+	Records     int64 // surveyed, bad ones included
+	Complete    bool  // those are all there are
+	Tables      []TablePlan
+}
+
+// A TablePlan lists a table's columns in the order of the input.
+type TablePlan struct {
+	Name    string // empty if each row of a CSV file names its own
+	Columns []ColumnPlan
+}
+
+// A ColumnPlan says what becomes of one column of the input.
+type ColumnPlan struct {
+	Source     string
+	Name       string
+	Type       qwp.Type // 0 if it had no values
+	Designated bool
+	Reason     string
+}
+
+// quote returns the start of a user's text, fit for a message.
+func quote(s string) string {
+	if len(s) > 160 {
+		s = s[:160]
+	}
+	if runes := []rune(s); len(runes) > 40 {
+		return fmt.Sprintf("%q...", string(runes[:40]))
+	}
+	return fmt.Sprintf("%q", s)
+}

@@ -1,0 +1,299 @@
+package ingest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"golang.org/x/text/unicode/norm"
+
+	"github.com/qferry/qferry/internal/export"
+	"github.com/qferry/qferry/internal/ingest/cell"
+	"github.com/qferry/qferry/internal/ingest/split"
+	"github.com/qferry/qferry/internal/wire"
+	"github.com/qferry/qferry/qwp"
+)
+
+// maxTitleLines is how many lines of a pipe may come before its first row.
+const maxTitleLines = 20
+
+// errSampled ends the survey of a pipe.
+var errSampled = errors.New("end of the sample")
+
+// Open surveys the input. Its error says what is wrong or ambiguous, and which
+// option settles it. The Reader must be closed.
+func Open(ctx context.Context, in *Input, opts Options) (*Reader, error) {
+	if opts.Table != "" {
+		if err := wire.CheckTableName(opts.Table, qwp.MaxNameLen); err != nil {
+			return nil, &UsageError{fmt.Sprintf("--table %s: %v", quote(opts.Table), err)}
+		}
+	}
+	s, err := in.open(opts.Encoding)
+	if err != nil {
+		return nil, &UsageError{err.Error()}
+	}
+	r := &Reader{in: in, stream: s}
+	if err := r.start(ctx, opts); err != nil {
+		r.Close()
+		return nil, err
+	}
+	return r, nil
+}
+
+func (r *Reader) start(ctx context.Context, opts Options) error {
+	if r.in.file != nil {
+		opts.Patience = 0
+	}
+	var h head
+	for {
+		h.gather(ctx, r.stream, opts.Patience)
+		if h.err != nil && !h.complete() {
+			return h.err
+		}
+		r.rules = rules{Options: opts, complete: h.complete() || r.in.file != nil}
+		err := r.survey(ctx, &h)
+		if !h.final() && r.plan.Records == 0 && strings.Count(h.text.String(), "\n") < opts.HeaderLine+maxTitleLines {
+			continue // a slow pipe has given no more than a title or a header
+		}
+		if errors.Is(err, split.ErrEmpty) && !h.complete() && split.Line(h.text.String(), false) < 0 {
+			return errTooLong(1)
+		}
+		if err != nil {
+			return err
+		}
+		break
+	}
+	if err := r.settle(); err != nil {
+		return err
+	}
+	r.rewind(&h, func(ctx context.Context) (string, error) {
+		if opts.BeforeRead != nil {
+			if err := opts.BeforeRead(); err != nil {
+				return "", err
+			}
+		}
+		return r.stream.Next(ctx, nil)
+	})
+	if r.in.file != nil && !h.complete() {
+		return r.reopen(ctx, h.text.Len())
+	}
+	return nil
+}
+
+// reopen reads the file again, and passes over the n bytes of text that the
+// scanner has from the head.
+func (r *Reader) reopen(ctx context.Context, n int) error {
+	again, err := r.in.open(r.Encoding)
+	if err != nil {
+		return err
+	}
+	r.stream.Close(true)
+	r.stream = again
+	for n > 0 {
+		block, err := r.stream.Next(ctx, nil)
+		if err != nil {
+			return fmt.Errorf("read the file again: %w", err)
+		}
+		r.scan.buf += block[min(n, len(block)):]
+		n -= len(block)
+	}
+	return nil
+}
+
+// rewind goes back to the first record after the header.
+func (r *Reader) rewind(h *head, more func(context.Context) (string, error)) {
+	l := r.scan.layout
+	text := h.text.String()
+	r.scan = scanner{
+		format: r.scan.format, layout: l, more: more, buf: text[l.Offset:], line: l.Line, atEOF: h.complete(),
+		afterCR: strings.HasSuffix(text[:l.Offset], "\r"),
+	}
+	for _, t := range r.tables {
+		for _, c := range t.columns {
+			c.declared, c.lastLine = 0, 0
+		}
+	}
+}
+
+// survey finds the layout and gathers evidence from all that can be read twice.
+func (r *Reader) survey(ctx context.Context, h *head) error {
+	r.plan, r.tables, r.byName = Plan{}, nil, map[string]*table{}
+	if err := r.sniff(h); err != nil {
+		return err
+	}
+	r.rewind(h, func(ctx context.Context) (string, error) {
+		if r.in.file == nil {
+			return "", errSampled
+		}
+		return r.stream.Next(ctx, nil)
+	})
+	for {
+		if err := r.scan.next(ctx); errors.Is(err, io.EOF) || errors.Is(err, errSampled) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		r.plan.Records++
+		if t, err := r.bind(); err == nil {
+			r.observe(t)
+		} else if errors.Is(err, errNoTable) && len(r.tables) == 0 {
+			return errNeedTable
+		}
+	}
+}
+
+var errNeedTable = &UsageError{"--table is required, as the input has no " + export.TableKey}
+
+func (r *Reader) observe(t *table) {
+	t.records++
+	rec := &r.scan.rec
+	for i, c := range r.bound {
+		if !c.meta && (c.declared == 0 || c.given != 0) {
+			c.seen.observe(&rec.cells[i], rec.line)
+		}
+	}
+}
+
+func (r *Reader) sniff(h *head) (err error) {
+	text := h.text.String()
+	r.scan = scanner{format: r.Format, layout: split.Layout{Line: 1}}
+	if strings.TrimSpace(text) == "" {
+		return split.ErrEmpty
+	}
+	if r.Format == 0 {
+		if r.scan.format, err = detectFormat(text); err != nil {
+			return err
+		}
+	}
+	if r.scan.format == JSONL {
+		return nil
+	}
+	hints := split.Hints{Delimiter: r.Delimiter, HeaderLine: r.HeaderLine, Names: r.Columns}
+	if r.scan.layout, err = split.Sniff(text, h.complete(), hints); err != nil {
+		return err
+	}
+	r.commaIsUsual = r.scan.layout.Delimiter == ';'
+	t := newTable(r.Table)
+	r.tables, r.tableCell, r.minCells = []*table{t}, -1, 0
+	for i, name := range r.scan.layout.Names {
+		if c := t.add(norm.NFC.String(strings.TrimSpace(name)), r.Types); c.source == export.TableKey && r.Table == "" {
+			r.tableCell = i
+		}
+		if name != "" {
+			r.minCells = i + 1
+		}
+	}
+	if r.Table == "" && r.tableCell < 0 {
+		return errNeedTable
+	}
+	return nil
+}
+
+// detectFormat looks for an object on one of the first lines, which lets a
+// comment or a code fence stand before it.
+func detectFormat(text string) (Format, error) {
+	text = strings.TrimSpace(text[:min(len(text), 1024)])
+	lines := strings.FieldsFunc(text, func(r rune) bool { return r == '\n' || r == '\r' })
+	for i, line := range lines[:min(len(lines), 3)] {
+		line = strings.Join(strings.Fields(line), "")
+		switch {
+		case line == "{", i == 0 && strings.HasPrefix(line, `[{`):
+			return 0, errors.New("the input is one JSON document, not JSON Lines with an object on each line: " +
+				"convert it with jq -c '.[]', or jq -c . for a series of objects")
+		case strings.HasPrefix(line, `{"`), line == "{}":
+			return JSONL, nil
+		}
+	}
+	if strings.Contains(text, "\x00\x00") {
+		return 0, errors.New("the input is binary data, not text")
+	}
+	return CSV, nil
+}
+
+// settle turns the evidence into the plan.
+func (r *Reader) settle() error {
+	var all []*column
+	for _, t := range r.tables {
+		all = append(all, t.columns...)
+	}
+	if err := r.checkNames(all); err != nil {
+		return err
+	}
+	l := &r.scan.layout
+	if l.HeaderLine > 1 && r.HeaderLine == 0 {
+		r.note("the header is on line %d, and what stands above it is passed over (see --header-line)", l.HeaderLine)
+	}
+	if r.Encoding == "" && r.stream.Encoding() == "windows-1252" {
+		r.note("the text is not UTF-8, and is read as Windows-1252 (see --encoding)")
+	}
+	if r.scan.format == JSONL {
+		r.DecimalMark = '.'
+	}
+	if r.DecimalMark == 0 {
+		if r.DecimalMark = decimalMark(all); r.DecimalMark == ',' && !r.commaIsUsual {
+			r.note("numbers are read with a decimal comma (see --decimal-mark)")
+		}
+	}
+	if r.DateOrder == cell.NoOrder {
+		r.DateOrder = dateOrder(all)
+	}
+	r.plan = Plan{
+		Format: r.scan.format, Compression: r.stream.Compression(), Encoding: r.stream.Encoding(),
+		Delimiter: l.Delimiter, DecimalMark: r.DecimalMark, Header: l.Header, HeaderLine: l.HeaderLine,
+		Records: r.plan.Records, Complete: r.complete,
+	}
+	for _, t := range r.tables {
+		if err := r.decide(t); err != nil {
+			return err
+		}
+		r.plan.Tables = append(r.plan.Tables, t.plan())
+	}
+	return nil
+}
+
+// checkNames refuses options that name no column, which are likely mistyped.
+func (r *Reader) checkNames(all []*column) error {
+	names := slices.Sorted(maps.Keys(r.Types))
+	if r.scan.format == JSONL && !r.complete {
+		names = nil // the key may be yet to come
+	}
+	if r.Timestamp != "" && r.Timestamp != NoTimestamp {
+		names = append(names, r.Timestamp)
+	}
+	for _, name := range names {
+		if len(all) > 0 && !slices.ContainsFunc(all, func(c *column) bool { return c.matches(name) }) {
+			var have []string
+			for _, c := range all[:min(len(all), 20)] {
+				have = append(have, quote(c.source))
+			}
+			return &UsageError{fmt.Sprintf("there is no column %s; the input has %s", quote(name), strings.Join(have, ", "))}
+		}
+	}
+	return nil
+}
+
+func (t *table) plan() TablePlan {
+	p := TablePlan{Name: t.name}
+	for _, c := range t.columns {
+		col := ColumnPlan{Source: c.source, Name: c.name, Type: c.typ(), Designated: c == t.time, Reason: c.reason}
+		switch {
+		case c.meta || c.source == "" && c.typ() == 0:
+			continue
+		case c.given != 0 && (c.inferred == 0 || c.reason == ""):
+			col.Reason = "as asked"
+		case c.declared != 0:
+			col.Reason = "from " + export.TypesKey
+		case col.Type == 0:
+			col.Reason = "no values"
+		}
+		if col.Name == "" {
+			col.Name = c.source
+		}
+		p.Columns = append(p.Columns, col)
+	}
+	return p
+}
