@@ -28,8 +28,8 @@ const (
 
 const (
 	// From this size on, filling a block with the key pays for itself.
-	vectorFrom = 1 << 10
-	maxPattern = 4 << 10
+	vectorFrom  = 16 << 10
+	patternSize = 4 << 10
 )
 
 // A framer encodes frames. The zero value is ready.
@@ -83,9 +83,9 @@ func maskWords(dst, src []byte, key uint32) {
 
 func (f *framer) maskBlocks(dst, src []byte, key uint32) {
 	if f.pattern == nil {
-		f.pattern = make([]byte, maxPattern)
+		f.pattern = make([]byte, patternSize)
 	}
-	pattern := f.pattern[:min(maxPattern, len(src)/32*8)]
+	pattern := f.pattern
 	binary.LittleEndian.PutUint32(pattern, key)
 	for n := 4; n < len(pattern); n *= 2 {
 		copy(pattern[n:], pattern[:n])
