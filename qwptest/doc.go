@@ -1,0 +1,39 @@
+// Package qwptest is a QuestDB stand-in for tests and demos: an in-process
+// server that takes QWP over WebSocket and keeps the rows in memory.
+//
+//	srv, err := qwptest.Start()
+//	if err != nil {
+//		t.Fatal(err)
+//	}
+//	defer srv.Stop()
+//	// Point any client at srv.Conf(), then check srv.Rows("trades").
+//
+// It means to be no kinder than QuestDB. It refuses fragmented messages, batches
+// its acks, withholds them for deferred messages, and after an error rolls back
+// and ignores the rest of the connection. It creates tables and columns from the
+// first rows and converts later ones, so schema rejections arise from real data.
+// Its behaviour follows QuestDB's documentation and source code; it has not been
+// compared with a running QuestDB.
+//
+// # Tables
+//
+// [Server.CreateTable] declares a table, with DEDUP keys if wanted.
+// [Server.AlterColumn] and its neighbours change it. [Server.Rows],
+// [Server.RowCount] and [Server.WaitRows] read it.
+//
+// # Faults
+//
+// [Server.Stop] and [Server.Restart] make an outage. [Server.Cut],
+// [Server.Stall] and [Server.Throttle] spoil the link. [Server.RejectNext] and
+// [Server.RefuseUpgrades] inject errors, and [Server.Intercept] decides the fate
+// of each message.
+//
+// # Clusters
+//
+// [Server.StartReplica] adds a node on the same database, and [Server.SetRole]
+// moves the primary. With [WithDurableAcks] or [WithManualUploads], only
+// uploaded transactions survive that move.
+//
+// With an in-memory network given to [WithListener], a server runs inside a
+// testing/synctest bubble.
+package qwptest
