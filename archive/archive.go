@@ -11,7 +11,7 @@
 // what is no longer needed.
 //
 // All of it is safe beside a running sender. Only Prune writes. Reading holds
-// one message of at most 64 MiB at a time, and follows no symlink in an archive.
+// one message of at most 32 MiB at a time, and follows no symlink in an archive.
 package archive
 
 import (

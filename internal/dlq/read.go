@@ -20,7 +20,7 @@ import (
 
 // The limits on one message, and on its compressed form.
 const (
-	maxMessage = 64 << 20
+	maxMessage = 32 << 20
 	maxFrame   = maxMessage + maxMessage/128
 )
 

@@ -277,8 +277,11 @@ func kernelEqual(a, b []byte) bool {
 		return false
 	}
 	i := 0
-	for i+step <= len(a) && *(*[step]byte)(a[i:]) == *(*[step]byte)(b[i:]) {
-		i += step
+	for ; i+step <= len(a); i += step {
+		// Comparing arrays reports to the detector too, so compare copies.
+		if x, y := [step]byte(a[i:]), [step]byte(b[i:]); x != y {
+			return false
+		}
 	}
 	for i < len(a) && a[i] == b[i] {
 		i++
