@@ -1,0 +1,121 @@
+package slot
+
+import "slices"
+
+// link numbers the frames so that each segment starts where the one before it
+// ends, and stands a nameless segment in for frames whose file is gone. Where
+// evidence conflicts, frames get the higher number. It reports whether the
+// numbering is sure enough for the watermark to apply.
+func (v *survey) link() (sure bool) {
+	sure = true
+	var chain []*found
+	for i, f := range v.files {
+		var next *found
+		if i+1 < len(v.files) && v.files[i+1].trusted() {
+			next = v.files[i+1]
+		}
+		if len(chain) == 0 {
+			switch {
+			case f.trusted():
+				sure = f.record != nil || next == nil || next.base == f.end() || f.scan.vague()
+			case next != nil:
+				f.base = max(0, next.base-f.frames)
+			default:
+				sure = false
+			}
+			chain = append(chain, f)
+			continue
+		}
+
+		prev := chain[len(chain)-1]
+		if prev.scan != nil && prev.scan.vague() && f.trusted() && f.base >= prev.base+prev.scan.frames {
+			prev.frames = f.base - prev.base // now its gaps have a size
+		}
+		switch {
+		case !f.trusted(), f.base < prev.end(), f.record == nil && next != nil && next.base == prev.end()+f.frames:
+			f.base = prev.end()
+		case f.base > prev.end():
+			chain = append(chain, v.absent(prev.end(), f.base))
+		}
+		chain = append(chain, f)
+	}
+	v.files = chain
+	v.addAbsentEnds()
+	return sure
+}
+
+// absent returns a stand-in for the frames from from up to, but not including,
+// to. The index may know how many rows they had.
+func (v *survey) absent(from, to int64) *found {
+	f := &found{seg: seg{base: from, frames: to - from, sealed: true}}
+	for _, r := range v.journal.segs {
+		if v.ours && r.base >= from && r.base < to {
+			f.rows, f.created = f.rows+r.rows, r.created
+		}
+	}
+	return f
+}
+
+// addAbsentEnds adds the oldest and newest segments that the index lists and
+// the folder lacks. With no watermark either, another client has drained them.
+func (v *survey) addAbsentEnds() {
+	if !v.ours || !v.watermark.valid {
+		return
+	}
+	resolved := max(v.journal.floor, v.watermark.value+1)
+	from, to := int64(maxFSN), int64(0)
+	for key, r := range v.journal.segs {
+		end := r.base + r.frames
+		if r.kind == recordActive && !slices.ContainsFunc(v.unused, func(name string) bool { return nameKey(name) == key }) {
+			end = max(end, r.base+1) // it held an unknown number
+		}
+		if end > resolved && end > r.base {
+			from, to = min(from, r.base), max(to, end)
+		}
+	}
+	if len(v.files) == 0 {
+		if from < to {
+			v.files = []*found{v.absent(from, to)}
+		}
+		return
+	}
+	if first := v.files[0]; from < first.base {
+		v.files = slices.Insert(v.files, 0, v.absent(from, first.base))
+	}
+	if last := v.files[len(v.files)-1]; to > last.end() {
+		v.files = append(v.files, v.absent(last.end(), to))
+	}
+}
+
+// placeWatermark decides which frames are resolved. In doubt they are not:
+// sending a frame again is the lesser harm.
+func (v *survey) placeWatermark(sure bool) {
+	if len(v.files) == 0 {
+		v.acked = -1
+		return
+	}
+	newest := v.files[len(v.files)-1]
+	last := newest.end() - 1
+	v.acked = v.files[0].base - 1
+	if !sure {
+		return
+	}
+	if v.watermark.valid && v.watermark.value <= last {
+		v.acked = max(v.acked, v.watermark.value)
+	}
+	// A manifest is stale if a client that ignores manifests has written since.
+	if v.manifest.valid && v.manifest.value <= last+1 && !slices.ContainsFunc(v.files, func(f *found) bool { return !f.flagged }) {
+		v.acked = max(v.acked, v.manifest.value-1)
+	}
+	// Nothing tells how many frames a vague gap in the newest segment hides, so
+	// those after it may be numbered too low.
+	if r := newest.record; newest.scan != nil && newest.scan.vague() && (r == nil || r.kind != recordSealed) {
+		gaps := newest.scan.gaps
+		if i := slices.IndexFunc(gaps, func(g gap) bool { return !g.single }); i < len(gaps)-1 || gaps[i].end < newest.scan.end {
+			v.acked = min(v.acked, newest.base+gaps[i].after+int64(i)-1)
+		}
+	}
+	if v.ours && newest.record != nil {
+		v.acked = max(v.acked, min(v.journal.floor-1, last))
+	}
+}

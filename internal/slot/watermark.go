@@ -1,0 +1,153 @@
+package slot
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/qferry/qferry/internal/vfs"
+	"github.com/qferry/qferry/segment"
+)
+
+// The watermark and the manifest have two records, at 0 and half-way:
+//
+//	magic | u32 1 | i64 generation | i64 value | 36 bytes | u32 CRC-32C
+//
+// The valid one with the higher generation counts. We write the watermark to
+// both, so that losing either loses nothing. Older clients wrote a 128-byte
+// file of the same kind, or 16 bytes with no checksum:
+//
+//	"AKW1" | u32 0 | i64 value
+const (
+	watermarkMagic = "AKW1"
+	manifestMagic  = "SFM1"
+	pairSize       = 8192
+	pairRecord     = 64
+	plainSize      = 16
+)
+
+// A pair is what a watermark or manifest file holds.
+type pair struct {
+	value, generation int64
+	valid             bool
+	damaged           bool // some of it is neither a record nor zeros
+	size              int
+}
+
+func parsePair(magic string, data []byte) pair {
+	p := pair{size: len(data)}
+	switch len(data) {
+	case plainSize:
+		p.value = int64(le.Uint64(data[8:]))
+		p.valid = string(data[:4]) == magic && le.Uint32(data[4:]) == 0 && p.value >= -1
+	case 2 * pairRecord, pairSize:
+		for _, off := range []int{0, len(data) / 2} {
+			rec := data[off : off+pairRecord]
+			generation, value := int64(le.Uint64(rec[8:])), int64(le.Uint64(rec[16:]))
+			if string(rec[:4]) != magic || le.Uint32(rec[4:]) != 1 || !stamped(rec) || value < -1 {
+				p.damaged = p.damaged || segment.Used(rec) > 0
+			} else if generation > p.generation {
+				p.value, p.generation, p.valid = value, generation, true
+			}
+		}
+	}
+	p.damaged = p.damaged || !p.valid && segment.Used(data) > 0
+	return p
+}
+
+// putWatermark writes generations after+1 and after+2.
+func putWatermark(file []byte, after, fsn int64) {
+	for g := after + 1; g <= after+2; g++ {
+		rec := file[g&1*pairSize/2:][:pairRecord]
+		copy(rec, watermarkMagic)
+		le.PutUint32(rec[4:], 1)
+		le.PutUint64(rec[8:], uint64(g))
+		le.PutUint64(rec[16:], uint64(fsn))
+		stamp(rec)
+	}
+}
+
+// A watermark is the mapped watermark file. Its blocks are reserved, so acks
+// are recorded on a full disk too. A nil watermark records nothing.
+type watermark struct {
+	file       vfs.File
+	mapping    vfs.Mapping
+	generation int64 // guarded by Slot.mu
+	synced     int64 // a generation; guarded by Slot.syncing
+}
+
+// openWatermark maps the file, after replacing it durably unless it says acked
+// already: a value that recovery ignored must never come into range later.
+func (s *Slot) openWatermark(found pair, acked int64) (*watermark, error) {
+	const exhausted = 1 << 62
+	w := &watermark{generation: found.generation}
+	if !found.valid || found.damaged || found.size != pairSize || found.value != acked || found.generation > exhausted {
+		data := make([]byte, pairSize)
+		putWatermark(data, 0, acked)
+		if err := vfs.WriteAtomic(s.FS, s.path(watermarkName), data); err != nil {
+			return nil, err
+		}
+		w.generation = 2
+	}
+	var err error
+	w.file, w.mapping, err = s.mapForWriting(watermarkName, vfs.Write, pairSize)
+	if err != nil {
+		return nil, err
+	}
+	return w, nil
+}
+
+// mapForWriting opens a file, reserves its blocks and only then maps it.
+func (s *Slot) mapForWriting(name string, mode vfs.Mode, size int64) (vfs.File, vfs.Mapping, error) {
+	f, err := s.FS.Open(s.path(name), mode)
+	if err != nil {
+		return nil, nil, err
+	}
+	var m vfs.Mapping
+	if err = f.Reserve(size); err == nil {
+		m, err = f.Map(int(size))
+	}
+	if err != nil {
+		return nil, nil, errors.Join(err, f.Close())
+	}
+	return f, m, nil
+}
+
+func (w *watermark) store(fsn int64) error {
+	if w == nil {
+		return nil
+	}
+	err := vfs.Guard(func() error {
+		putWatermark(w.mapping.Bytes(), w.generation, fsn)
+		return nil
+	})
+	w.generation += 2
+	if err != nil {
+		return fmt.Errorf("write %s: %w", watermarkName, err)
+	}
+	return nil
+}
+
+// syncWatermark needs s.syncing.
+func (s *Slot) syncWatermark() error {
+	w := s.mark
+	s.mu.Lock()
+	generation := w.generation
+	s.mu.Unlock()
+	if generation == w.synced {
+		return nil
+	}
+	if err := errors.Join(w.mapping.Flush(), w.file.Sync()); err != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return errors.Join(err, w.store(s.mu.acked)) // makes the pages dirty again
+	}
+	w.synced = generation
+	return nil
+}
+
+func (w *watermark) close() {
+	if w != nil {
+		_ = w.mapping.Close()
+		_ = w.file.Close()
+	}
+}
