@@ -1,0 +1,155 @@
+package ferry
+
+import (
+	"errors"
+	"time"
+
+	"github.com/qferry/qferry/internal/slot"
+	"github.com/qferry/qferry/internal/vfs"
+)
+
+// writeBytes is how much is gathered for one write. Loopback and fast links
+// gain little beyond it, and it still fits the processor's cache.
+const writeBytes = 256 << 10
+
+// errOver stops the writer when the session has ended or the socket has failed.
+var errOver = errors.New("the session is over")
+
+// A writer is the part of a session that only the writing goroutine touches.
+type writer struct {
+	*session
+	cursor  *slot.Cursor
+	feed    feed
+	barrier int64
+	queued  []message // in the connection's buffer, and not yet in the window
+
+	// What the window had room for when last seen, less what was queued since.
+	roomBytes    int64
+	roomMessages int
+	waiting      bool // the window had unresolved messages
+	ended        bool // the session had an ending
+}
+
+// write sends whatever the slot has, and pings, until the session is over or a
+// write fails. In that case the reader or the watchdog ends the session.
+func (s *session) write(barrier int64) {
+	w := &writer{session: s, cursor: s.slot.Cursor(s.start), barrier: barrier}
+	w.feed = feed{limit: s.conn.Limit(), from: s.start, emit: w.emit}
+	defer w.cursor.Pause()
+	var poll <-chan time.Time // durable acks come only when asked for
+	for w.flush() == nil {
+		if !w.ended {
+			more, err := w.fill()
+			if err != nil {
+				return
+			}
+			if more {
+				continue
+			}
+		}
+		w.cursor.Pause()
+		if every := s.cfg.DurablePingInterval; poll == nil && w.waiting && s.cfg.DurableAck && every > 0 {
+			poll = time.After(every)
+		}
+		select {
+		case <-s.done:
+			return
+		case <-s.wake:
+		case <-poll:
+			poll = nil
+			s.pingDue.Store(true)
+		}
+		if s.pingDue.Load() && s.pingDue.Swap(false) && s.conn.Ping() != nil {
+			return
+		}
+	}
+}
+
+// fill queues frames while there are any and the window has room. It reports
+// whether to look again at once.
+func (w *writer) fill() (more bool, err error) {
+	var stop ending
+	err = vfs.Guard(func() error {
+		for !w.ended {
+			if !w.feed.inGroup {
+				if w.feed.from >= w.barrier || w.expired.Load() {
+					stop = ending{kind: endRedial}
+					return nil
+				}
+				if w.roomBytes <= 0 || w.roomMessages <= 0 {
+					return nil
+				}
+			}
+			fr, err := w.cursor.Next()
+			if fr == nil {
+				return err
+			}
+			if err := w.feed.frame(fr, w.cursor.Dictionary()); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		if errors.Is(err, errOver) {
+			return false, err
+		}
+		stop = ending{kind: endUnreadable, err: w.cursor.Explain(err)}
+		if u, ok := errors.AsType[*unsendable](err); ok {
+			stop = ending{kind: endUnsendable, category: u.category, err: u.cause}
+		}
+	}
+	if stop.kind != 0 {
+		stop.from = w.feed.from
+		w.mu.Lock()
+		w.stopAt(stop)
+		w.mu.Unlock()
+	}
+	return len(w.queued) > 0, nil
+}
+
+func (w *writer) emit(msg []byte, m message) error {
+	w.conn.Queue(msg)
+	w.queued = append(w.queued, m)
+	w.roomBytes -= int64(len(msg))
+	w.roomMessages--
+	if w.conn.Queued() >= writeBytes {
+		return w.flush()
+	}
+	return nil
+}
+
+// flush enters the queued messages in the window, so that it expects their
+// replies, and then writes them.
+func (w *writer) flush() error {
+	w.mu.Lock()
+	if w.finished {
+		w.mu.Unlock()
+		return errOver
+	}
+	if len(w.queued) > 0 && w.window.idle() {
+		w.lastHeard = time.Now() // the clock starts when there is something to wait for
+	}
+	w.window.send(w.queued)
+	previous := int64(noFrame)
+	for i := range w.queued {
+		if fsn := w.queued[i].fsn; fsn > w.mu.sent {
+			w.mu.sent = fsn
+		} else if fsn != noFrame && fsn != previous && fsn > w.recovered {
+			w.mu.stats.FramesReplayed++
+		}
+		previous = w.queued[i].fsn
+	}
+	w.roomBytes, w.roomMessages = w.window.room()
+	w.blocked = w.roomBytes <= 0 || w.roomMessages <= 0
+	w.waiting, w.ended = !w.window.idle(), w.end.kind != 0
+	w.mu.Unlock()
+
+	if len(w.queued) == 0 {
+		return nil
+	}
+	if w.queued = w.queued[:0]; w.conn.Flush() != nil {
+		return errOver
+	}
+	return nil
+}

@@ -1,0 +1,112 @@
+// Package notify tells a program's observers (its error handler, connection
+// listener and logger) what a sender has to say. Each has a bounded inbox and a
+// goroutine of its own, so one that blocks, panics or calls Close holds up
+// neither the sender nor the others.
+package notify
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/qferry/qferry/internal/config"
+	"github.com/qferry/qferry/rejection"
+)
+
+const logCapacity = 1024
+
+// A Hub serves one sender, or all the senders of a pool.
+type Hub struct {
+	handler  func(*rejection.Error)
+	listener func(config.Event)
+	logger   *slog.Logger
+
+	errors, events, logs inbox
+	dropped              atomic.Int64
+}
+
+// New returns a hub for the observers in cfg.
+func New(cfg *config.Config) *Hub {
+	h := &Hub{handler: cfg.ErrorHandler, listener: cfg.Listener, logger: cfg.Logger}
+	blame := func(who string) func(any) {
+		return func(cause any) { h.Log(slog.LevelError, who+" panicked", slog.String("panic", fmt.Sprint(cause))) }
+	}
+	h.errors.capacity, h.errors.panicked = cfg.ErrorInbox, blame("the error handler")
+	h.events.capacity, h.events.panicked = cfg.ListenerInbox, blame("the connection listener")
+	h.logs.capacity, h.logs.panicked = logCapacity, func(any) { h.dropped.Add(1) }
+	return h
+}
+
+// Report logs e and gives it to the handler. It calls told, unless that is nil,
+// once the handler has had e, or the logger if there is no handler.
+func (h *Hub) Report(e *rejection.Error, told func()) {
+	level, vital := slog.LevelError, e.Outcome != rejection.Stalled
+	if !vital {
+		level = slog.LevelWarn
+	}
+	record := newRecord(level, e.Error(), slog.String("slot", e.Slot),
+		slog.String("category", e.Category.String()), slog.String("outcome", e.Outcome.String()))
+	if e.RowCount > 0 {
+		record.AddAttrs(slog.Int64("rows", e.RowCount))
+	}
+	if e.Path != "" {
+		record.AddAttrs(slog.String("archive", e.Path))
+	}
+	if told == nil {
+		told = func() {}
+	}
+	if h.handler == nil {
+		h.post(&h.logs, note{func() { h.write(record); told() }, vital})
+		return
+	}
+	h.post(&h.logs, note{func() { h.write(record) }, vital})
+	if h.post(&h.errors, note{func() { defer told(); h.handler(e) }, vital}) {
+		h.Log(slog.LevelWarn, "the error handler is not keeping up, and missed a notification",
+			slog.Int64("dropped", h.Dropped()))
+	}
+}
+
+// Event gives ev to the listener.
+func (h *Hub) Event(ev config.Event) {
+	if h.listener != nil {
+		h.post(&h.events, note{call: func() { h.listener(ev) }})
+	}
+}
+
+// Log gives a record to the logger.
+func (h *Hub) Log(level slog.Level, msg string, attrs ...slog.Attr) {
+	record := newRecord(level, msg, attrs...)
+	h.post(&h.logs, note{call: func() { h.write(record) }})
+}
+
+func newRecord(level slog.Level, msg string, attrs ...slog.Attr) slog.Record {
+	r := slog.NewRecord(time.Now(), level, "qferry: "+msg, 0)
+	r.AddAttrs(attrs...)
+	return r
+}
+
+func (h *Hub) write(r slog.Record) {
+	if ctx := context.Background(); h.logger.Enabled(ctx, r.Level) {
+		_ = h.logger.Handler().Handle(ctx, r) // as slog.Logger does: there is nobody left to tell
+	}
+}
+
+func (h *Hub) post(b *inbox, n note) (dropped bool) {
+	if dropped = b.post(n); dropped {
+		h.dropped.Add(1)
+	}
+	return dropped
+}
+
+// Dropped returns how many notifications an observer has missed.
+func (h *Hub) Dropped() int64 { return h.dropped.Load() }
+
+// Close waits until the observers have had everything, or ctx ends. It leaves
+// behind the goroutine of an observer that has been in one call for a second.
+func (h *Hub) Close(ctx context.Context) {
+	for _, b := range []*inbox{&h.errors, &h.events, &h.logs} {
+		h.dropped.Add(int64(b.close(ctx)))
+	}
+}
