@@ -1,0 +1,212 @@
+package replay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/qferry/qferry/archive"
+	"github.com/qferry/qferry/internal/dlq"
+	"github.com/qferry/qferry/internal/isolate"
+	"github.com/qferry/qferry/internal/vfs"
+	"github.com/qferry/qferry/qwp"
+	"github.com/qferry/qferry/rejection"
+)
+
+// A run is what the archives of one call of Run share.
+type run struct {
+	fs      vfs.FS
+	options Options
+	edit    edit
+	courier *courier
+	budget  isolate.Budget
+	named   bool // the caller named one archive, not a folder
+}
+
+// A job replays one archive.
+type job struct {
+	*run
+	archive  *archive.Archive
+	result   Result
+	progress dlq.Progress
+}
+
+// A batch is rows that wait to be sent, with their numbers in the archive.
+type batch struct {
+	rows    []qwp.Row
+	numbers []int64
+}
+
+func (b batch) pick(indexes []int) (picked batch) {
+	for _, i := range indexes {
+		picked.rows, picked.numbers = append(picked.rows, b.rows[i]), append(picked.numbers, b.numbers[i])
+	}
+	return picked
+}
+
+// do fills in j.result. Trouble with this archive alone goes there; an error
+// ends the run.
+func (j *job) do(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	a, result := j.archive, &j.result
+	result.Earlier, result.Complete = a.Replay.Rows, a.Replay.Complete
+	if result.Complete {
+		return nil
+	}
+	if !j.named {
+		if result.Skipped = withheld(a); result.Skipped != "" {
+			return nil
+		}
+	}
+
+	lock, err := dlq.Lock(j.fs, a.Path)
+	if errors.Is(err, vfs.ErrLocked) {
+		result.Skipped = "it is being replayed or pruned by someone else"
+		return nil
+	}
+	if err != nil {
+		result.Skipped = fmt.Sprintf("cannot lock it: %v", err)
+		return nil
+	}
+	defer lock.Close()
+
+	// Another replay may have run since the listing.
+	if j.progress, err = dlq.LoadProgress(j.fs, a.Path); err != nil {
+		result.Skipped = fmt.Sprintf("cannot tell which rows were delivered: %v", err)
+		return nil
+	}
+	result.Earlier, result.Complete = j.progress.Count(), j.progress.Complete
+	if result.Complete {
+		return nil
+	}
+	if _, err := dlq.Verify(j.fs, a.Path); err != nil {
+		if result.Skipped = err.Error(); !j.named || !errors.Is(err, dlq.ErrDamaged) {
+			return nil
+		}
+	}
+	if err := j.sendAll(ctx); err != nil || result.Skipped != "" || result.Refused > 0 {
+		return err
+	}
+	if j.progress.Count() == 0 {
+		result.Skipped = "it holds no rows that can be sent"
+		return nil
+	}
+	j.progress.Complete = true
+	if err := j.save(); err != nil {
+		return err
+	}
+	result.Complete = true
+	return nil
+}
+
+// sendAll sends the rows that are not yet delivered: a message at a time, or
+// all together if they are a transaction.
+func (j *job) sendAll(ctx context.Context) error {
+	var (
+		pending     batch
+		number      int64
+		transaction bool
+	)
+	for msg, err := range dlq.Messages(j.fs, j.archive.Path) {
+		if err != nil {
+			j.result.Skipped = err.Error()
+			break
+		}
+		for row := range msg.Rows() {
+			if !j.progress.Has(number) {
+				pending.rows, pending.numbers = append(pending.rows, j.edit.apply(row)), append(pending.numbers, number)
+			}
+			number++
+		}
+		j.result.Rows = max(j.result.Rows, number)
+		if transaction = transaction || msg.Flags&qwp.FlagDeferCommit != 0; transaction {
+			continue
+		}
+		if err := j.send(ctx, pending, j.options.Isolate); err != nil {
+			return err
+		}
+		pending = batch{}
+	}
+	if j.result.Skipped != "" {
+		return nil // what is pending may be only part of a transaction
+	}
+	return j.send(ctx, pending, false)
+}
+
+func (j *job) send(ctx context.Context, b batch, split bool) error {
+	if len(b.rows) == 0 {
+		return nil
+	}
+	accepted, err := j.try(ctx, b, true)
+	if err != nil || accepted {
+		return err
+	}
+	// Neither a missing permission nor a hang-up points at particular rows.
+	if split && !slices.Contains([]rejection.Category{rejection.SecurityError, rejection.Connection}, j.result.Category) {
+		err = j.search(ctx, b)
+	} else {
+		j.result.Refused += int64(len(b.rows))
+	}
+	j.report()
+	return err
+}
+
+// search delivers the good rows of a batch that was refused.
+func (j *job) search(ctx context.Context, b batch) error {
+	plan := isolate.New(b.rows, j.budget.Probes())
+	for indexes, ok := plan.Next(); ok; indexes, ok = plan.Next() {
+		switch accepted, err := j.try(ctx, b.pick(indexes), false); {
+		case err != nil:
+			return err
+		case accepted:
+			plan.Accepted()
+		default:
+			plan.Refused()
+		}
+	}
+	refused := len(plan.Rejected())
+	j.budget.Record(refused < len(b.rows))
+	j.result.Refused += int64(refused)
+	j.result.Undecided += int64(plan.Undecided())
+	if j.result.Refused == 0 {
+		j.result.Category, j.result.Message = 0, ""
+	}
+	return nil
+}
+
+// try sends b as one group, and records the verdict.
+func (j *job) try(ctx context.Context, b batch, patient bool) (accepted bool, err error) {
+	no, err := j.courier.deliver(ctx, b.rows, patient)
+	if err != nil {
+		return false, err
+	}
+	if no != nil {
+		j.result.Category, j.result.Message = no.category, no.message
+		return false, nil
+	}
+	j.result.Delivered += int64(len(b.rows))
+	for _, n := range b.numbers {
+		j.progress.Add(n, n+1)
+	}
+	if err := j.save(); err != nil {
+		return true, fmt.Errorf("%w; the last %d rows were delivered, and another run will send them again", err, len(b.rows))
+	}
+	j.report()
+	return true, nil
+}
+
+func (j *job) save() error {
+	if err := dlq.SaveProgress(j.fs, j.archive.Path, j.progress); err != nil {
+		return fmt.Errorf("save progress: %w", err)
+	}
+	return nil
+}
+
+func (j *job) report() {
+	if j.options.Progress != nil {
+		j.options.Progress(j.result)
+	}
+}
