@@ -41,7 +41,7 @@ type evidence struct {
 	arrays int64
 	rank   int
 
-	distinct map[uint64]struct{} // hashes of texts
+	distinct map[uint64]bool // hashes of texts; true for those that can only be text
 	seed     maphash.Seed
 	varied   bool // too many texts, or too long, for a SYMBOL
 
@@ -65,6 +65,9 @@ func (e *evidence) observe(c *split.Cell, line int) {
 	}
 	e.cells++
 	text := split.Trim(c.Text)
+	if e.distinct != nil && e.distinct[maphash.String(e.seed, text)] {
+		return // a word that has been seen before
+	}
 	var (
 		n cell.Number
 		t cell.Time
@@ -80,25 +83,29 @@ func (e *evidence) observe(c *split.Cell, line int) {
 	case e.times == 0 && t.Parse(text):
 		e.observeTime(&t, text, line)
 	default:
-		e.observeText(text)
-		if _, ok := cell.Bool(text); ok && c.Kind != split.String {
-			e.bools++
-		} else if cell.Missing(text) {
-			e.missing++
-		} else {
-			e.word.keep(line, text)
-		}
+		e.observeText(text, c.Kind, line)
 	}
 }
 
-func (e *evidence) observeText(text string) {
+func (e *evidence) observeText(text string, kind split.Kind, line int) {
+	_, isBool := cell.Bool(text)
+	isWord := false
+	switch {
+	case isBool && kind != split.String:
+		e.bools++
+	case cell.Missing(text):
+		e.missing++
+	default:
+		e.word.keep(line, text)
+		isWord = !isBool
+	}
 	if e.varied {
 		return
 	}
 	if e.distinct == nil {
-		e.distinct, e.seed = map[uint64]struct{}{}, maphash.MakeSeed()
+		e.distinct, e.seed = map[uint64]bool{}, maphash.MakeSeed()
 	}
-	e.distinct[maphash.String(e.seed, text)] = struct{}{}
+	e.distinct[maphash.String(e.seed, text)] = isWord
 	if len(text) > maxSymbolLen || len(e.distinct) > maxSymbols {
 		e.varied, e.distinct = true, nil
 	}

@@ -73,9 +73,6 @@ type Options struct {
 	Patience time.Duration
 	// Note, if set, is told of choices that the user may want to overrule.
 	Note func(string)
-	// BeforeRead, if set, is called by Next whenever it has yielded all that
-	// it has read. Next returns its error.
-	BeforeRead func() error
 }
 
 // A UsageError is one that only other Options can mend.

@@ -204,7 +204,9 @@ func (r *Reader) row(t *table) (qwp.Row, error) {
 		case c == t.time:
 			row.Timestamp, bad = v, checkDesignated(v)
 		default:
-			r.fields = append(r.fields, qwp.Field{Name: c.name, Value: v})
+			r.fields = slices.Grow(r.fields, 1)[:len(r.fields)+1]
+			f := &r.fields[len(r.fields)-1]
+			f.Name, f.Value = c.name, v
 		}
 		if bad != nil {
 			return row, bad.explain(c, in.Text)

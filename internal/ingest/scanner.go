@@ -37,6 +37,7 @@ type scanner struct {
 	buf     string
 	line    int // of the start of buf
 	atEOF   bool
+	valid   bool // buf is known to be UTF-8
 	afterCR bool // the last line end was a CR, whose LF may be yet to come
 	rec     record
 }
@@ -66,7 +67,7 @@ func (s *scanner) next(ctx context.Context) error {
 		s.afterCR = n < len(s.buf) && s.buf[n] == '\r'
 		s.buf = s.buf[min(n+1, len(s.buf)):]
 		if s.holdsData(rec) {
-			if !utf8.ValidString(rec.raw) {
+			if !s.valid && !utf8.ValidString(rec.raw) {
 				rec.err = errNotUTF8
 			}
 			return nil
@@ -103,6 +104,9 @@ func (s *scanner) holdsData(rec *record) bool {
 // scanned again for each block.
 func (s *scanner) fill(ctx context.Context) error {
 	parts, size := []string{s.buf}, len(s.buf)
+	if size == 0 {
+		parts = nil // a single block is joined without a copy
+	}
 	for {
 		block, err := s.more(ctx)
 		if s.atEOF = errors.Is(err, io.EOF); s.atEOF {
@@ -111,6 +115,7 @@ func (s *scanner) fill(ctx context.Context) error {
 		parts, size = append(parts, block), size+len(block)
 		if err != nil || s.atEOF || size > MaxLine || strings.ContainsAny(block, "\r\n") {
 			s.buf = strings.Join(parts, "")
+			s.valid = utf8.ValidString(s.buf)
 			return err
 		}
 	}

@@ -49,6 +49,9 @@ func (r *Reader) start(ctx context.Context, opts Options) error {
 		opts.Patience = 0
 	}
 	var h head
+	if _, size := r.in.Progress(); size > 0 {
+		h.text.Grow(int(min(size, MaxLine+MaxLine/16)))
+	}
 	for {
 		h.gather(ctx, r.stream, opts.Patience)
 		if h.err != nil && !h.complete() {
@@ -70,14 +73,7 @@ func (r *Reader) start(ctx context.Context, opts Options) error {
 	if err := r.settle(); err != nil {
 		return err
 	}
-	r.rewind(&h, func(ctx context.Context) (string, error) {
-		if opts.BeforeRead != nil {
-			if err := opts.BeforeRead(); err != nil {
-				return "", err
-			}
-		}
-		return r.stream.Next(ctx, nil)
-	})
+	r.rewind(&h, func(ctx context.Context) (string, error) { return r.stream.Next(ctx, nil) })
 	if r.in.file != nil && !h.complete() {
 		return r.reopen(ctx, h.text.Len())
 	}

@@ -49,9 +49,6 @@ func (t *Time) Parse(s string) bool {
 		t.Zoned = rest == "Z"
 		return century|year >= 0 && (t.Zoned || t.suffix(rest)) && t.valid()
 	}
-	if !strings.ContainsAny(s, "0123456789") {
-		return false
-	}
 	rest, ok := t.date(s)
 	return ok && t.clock(rest) && t.valid()
 }

@@ -3,6 +3,7 @@ package stream
 import (
 	"bufio"
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -62,7 +63,7 @@ func lookupEncoding(name string) (*charset, error) {
 
 // decode returns r as UTF-8. A byte order mark wins over set, which may be nil.
 func decode(r io.Reader, set *charset, found func(string)) io.Reader {
-	br := bufio.NewReaderSize(r, 64<<10)
+	br := bufio.NewReaderSize(r, blockSize)
 	head, err := br.Peek(4)
 	if err != nil {
 		// Peek reports an error only once, so it is put back behind the bytes.
@@ -139,10 +140,8 @@ func (g *guesser) Read(p []byte) (int, error) {
 
 func asciiPrefix(b []byte) int {
 	i := 0
-	for ; i+8 <= len(b); i += 8 {
-		if w := b[i : i+8]; w[0]|w[1]|w[2]|w[3]|w[4]|w[5]|w[6]|w[7] >= utf8.RuneSelf {
-			break
-		}
+	for i+8 <= len(b) && binary.LittleEndian.Uint64(b[i:])&0x8080808080808080 == 0 {
+		i += 8
 	}
 	for i < len(b) && b[i] < utf8.RuneSelf {
 		i++

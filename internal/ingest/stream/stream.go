@@ -3,6 +3,7 @@
 package stream
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"sync/atomic"
@@ -43,17 +44,24 @@ func Open(r io.Reader, encoding string) (*Stream, error) {
 	return s, nil
 }
 
+// pump ends blocks at line ends where it can, which spares its user a copy.
 func (s *Stream) pump(r io.Reader) error {
 	buf := make([]byte, blockSize)
-	for {
-		n, err := r.Read(buf)
-		if n > 0 {
+	for held := 0; ; {
+		n, err := r.Read(buf[held:])
+		n += held
+		end := bytes.LastIndexAny(buf[:n], "\r\n") + 1
+		if end == 0 || err != nil {
+			end = n
+		}
+		if end > 0 {
 			select {
-			case s.blocks <- string(buf[:n]):
+			case s.blocks <- string(buf[:end]):
 			case <-s.stop:
 				return io.ErrClosedPipe
 			}
 		}
+		held = copy(buf, buf[end:n])
 		if err != nil {
 			return err
 		}
