@@ -80,10 +80,10 @@ func (c *Conn) Limit() int { return int(c.limit.Load()) }
 func (c *Conn) lowerLimit(n int) { c.limit.Store(int64(min(n, c.Limit()))) }
 
 // LastSent returns when data last moved towards the server, or when the
-// connection was made. Pings don't count. It advances during a long Flush and,
-// on Linux and macOS, while the kernel's send queue drains. That queue is
-// sampled by this call and a change is dated now, so a watchdog should call it
-// several times in each timeout.
+// connection was made. Pings don't count. It advances during a long Flush. On
+// Linux and macOS it follows the kernel's send queue: it advances while that
+// drains, and not while it only grows. The queue is sampled by this call and a
+// change is dated now, so a watchdog should call it several times in a timeout.
 func (c *Conn) LastSent() time.Time { return c.sock.sampleLastSent() }
 
 // OnPong makes Read call f for each Pong, on the reading goroutine. Read itself

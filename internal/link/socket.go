@@ -81,10 +81,12 @@ func (s *socket) beginData() {
 func (s *socket) endData(moved bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.writing, s.dataEnd = false, s.written.Load()
-	if moved {
+	// Where the kernel tells, joining a queue that is not draining is not
+	// movement. Otherwise a trickle of rows would keep a dead link alive.
+	if moved && (s.kernel == nil || s.drained == s.dataEnd) {
 		s.lastSent = time.Now()
 	}
+	s.writing, s.dataEnd = false, s.written.Load()
 }
 
 func (s *socket) sampleLastSent() time.Time {

@@ -118,18 +118,27 @@ func TestLastSentFollowsTheKernel(t *testing.T) {
 		}
 		assert.Len(t, p.frame().payload, size)
 		close(received)
-		assert.EqualValues(t, opPing, p.frame().opcode)
+		f := p.frame()
+		for f.opcode == opBinary {
+			f = p.frame()
+		}
+		assert.EqualValues(t, opPing, f.opcode)
 		p.reply(qwp.Response{})
 	})))
 	c.Queue(make([]byte, size))
 	require.NoError(t, c.Flush(), "this fits the send queue, but not the server's window")
+	require.Eventually(t, func() bool {
+		before := c.LastSent()
+		c.Queue(nil)
+		return c.Flush() == nil && c.LastSent().Equal(before)
+	}, 5*time.Second, time.Millisecond, "writing into a stuck queue is not progress")
 	flushed := c.LastSent()
 
 	close(resume)
 	<-received
 	require.Eventually(t, func() bool { return c.LastSent().After(flushed) }, 5*time.Second, time.Millisecond)
 
-	// The second ping finds the first, and so all data, acknowledged.
+	// The reply to a ping acknowledges all data, so nothing is left to move.
 	require.NoError(t, c.Ping())
 	_, err := c.Read()
 	require.NoError(t, err)
