@@ -76,8 +76,10 @@ func (e edit) check(a *archive.Archive) error {
 		return nil
 	}
 	seen := map[string]bool{}
-	// A failure to read ends the rows, and is reported in the archive's result.
-	for row := range a.Rows() {
+	for row, err := range a.Rows() {
+		if err != nil {
+			break // it is reported in the archive's result
+		}
 		clear(seen)
 		for _, f := range e.apply(row).Fields {
 			name := strings.ToLower(f.Name)

@@ -143,7 +143,7 @@ func TestErrors(t *testing.T) {
 		base + "username=u":                 "go together",
 		base + "user=u:v;pass=p":            "without a colon",
 		base + "user=u;pass=p;token=t":      "not both",
-		base + "tls_verify=unsafe_off":      "need wss::",
+		base + "tls_verify=unsafe_off":      "need the wss scheme",
 		base + "tls_roots_password=p":       "PEM",
 		base + "sf_durability=flush":        "need sf_dir",
 		base + "drain_orphans=on":           "needs sf_dir",
@@ -177,7 +177,7 @@ func TestOptionsWin(t *testing.T) {
 
 func TestOptionsAreValidated(t *testing.T) {
 	for want, opt := range map[string]option{
-		"needs wss::":                  func(c *config.Config) { c.TLSConfig = new(tls.Config) },
+		"needs the wss scheme":         func(c *config.Config) { c.TLSConfig = new(tls.Config) },
 		"auto_flush_interval":          func(c *config.Config) { c.AutoFlushInterval = -1 },
 		"reconnect_max_backoff_millis": func(c *config.Config) { c.MaxBackoff = 0 },
 		"sender_id":                    func(c *config.Config) { c.SenderID = "" },

@@ -181,9 +181,9 @@ func (c *Config) conflict() error {
 	case c.Token != "" && c.TokenSource != nil:
 		return errors.New("give a token or a token source, not both")
 	case !c.TLS && c.TLSConfig != nil:
-		return errors.New("a TLS configuration needs wss::, not ws::")
+		return errors.New("a TLS configuration needs the wss scheme")
 	case !c.TLS && ownTrust:
-		return errors.New("tls_roots and tls_verify=unsafe_off need wss::, not ws::")
+		return errors.New("tls_roots and tls_verify=unsafe_off need the wss scheme")
 	case c.TLSRoots != "" && c.TLSSkipVerify:
 		return errors.New("give tls_roots or tls_verify=unsafe_off, not both")
 	case c.TLSConfig != nil && ownTrust:
