@@ -47,27 +47,38 @@ func Pack(rows []Row, flags Flags, limit int) ([][]byte, error) {
 	return msgs, nil
 }
 
-// packPrefix encodes n rows from first on, within 1/64 of the most that fit.
-// Compression and shared dictionaries make sizes hard to predict, so it tries:
-// doubling from an estimate, then bisecting.
+// packPrefix encodes n rows from first on: all that are left, or the most that
+// fit, to within 1/64 of the limit. Compression and shared dictionaries make
+// sizes hard to predict, so it tries. Rows of even size take two or three tries
+// by proportion; doubling and bisection bound the others.
 func packPrefix(rows []Row, first int, flags Flags, limit int) (msg []byte, n int, err error) {
 	left := len(rows) - first
 	tooMany := left + 1
-	for try := estimate(rows[first:], limit); tooMany-n > 1+n/64 || tooMany > left && n < left; {
+	for round, try := 0, estimate(rows[first:], limit); tooMany-n > 1; round++ {
 		var p plan
 		for i := first; i < first+try; i++ {
 			if err := p.add(&rows[i]); err != nil {
 				return nil, 0, fmt.Errorf("qwp: row %d, table %.127q: %w", i, rows[i].Table, err)
 			}
 		}
-		if candidate, ok := p.encode(flags); ok && len(candidate) <= limit {
-			msg, n = candidate, try
+		candidate, ok := p.encode(flags)
+		if ok && len(candidate) <= limit {
+			if msg, n = candidate, try; len(msg) > limit-limit/64 && left-n > n/32 {
+				break
+			}
 		} else {
 			tooMany = try
 		}
-		if try = (n + tooMany) / 2; tooMany > left {
-			try = min(2*n, left)
+		switch {
+		case round < 3:
+			growth := min(0.995*float64(limit)/float64(len(candidate)), 8)
+			try = int(min(growth*float64(try), float64(left)))
+		case tooMany > left:
+			try = 2 * n
+		default:
+			try = (n + tooMany) / 2
 		}
+		try = min(max(try, n+1), tooMany-1)
 	}
 	if n == 0 {
 		return nil, 0, fmt.Errorf("qwp: row %d, table %q: %w for a message of %d bytes", first, rows[first].Table, ErrRowTooLarge, limit)

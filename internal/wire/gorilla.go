@@ -23,15 +23,19 @@ type bucket struct{ prefix, prefixBits, totalBits uint8 }
 // buckets is indexed by the number of leading ones in the prefix.
 var buckets = [5]bucket{{0, 1, 1}, {0b01, 2, 9}, {0b011, 3, 12}, {0b0111, 4, 16}, {0b1111, 4, 36}}
 
-// bucketFor is indexed by the bit length of a zigzagged change. Looking it up
+// coder turns a change into its bucket's code: change*shift&mask | prefix.
+type coder struct{ shift, mask, prefix, size uint64 }
+
+// coders is indexed by the bit length of a zigzagged change. Looking it up
 // spares the encoder the branches that jitter would make unpredictable.
-var bucketFor = func() (t [33]bucket) {
+var coders = func() (t [33]coder) {
 	i := 0
 	for n := range t {
 		if n > int(buckets[i].totalBits-buckets[i].prefixBits) {
 			i++
 		}
-		t[n] = buckets[i]
+		b := buckets[i]
+		t[n] = coder{1 << b.prefixBits, 1<<b.totalBits - 1, uint64(b.prefix), uint64(b.totalBits)}
 	}
 	return t
 }()
@@ -40,8 +44,9 @@ var bucketFor = func() (t [33]bucket) {
 // holds little-endian int64s: as a Gorilla stream if there are more than two
 // and every change of the delta fits 32 bits, otherwise as they are.
 //
-// It writes only the bytes that it appends, at most 1+len(plain), and allocates
-// only if dst has less room than that. plain must not overlap that room.
+// It touches at most 1+len(plain) bytes after dst, and leaves only zeros in those
+// that it touches but does not append. It allocates only if dst has less room
+// than that. plain must not overlap that room.
 func AppendTimestamps(dst, plain []byte) []byte {
 	start := len(dst)
 	dst = slices.Grow(dst, 1+len(plain))[:start+1+len(plain)]
@@ -59,57 +64,51 @@ func AppendTimestamps(dst, plain []byte) []byte {
 }
 
 // packChanges writes the bit stream for the third and later values of plain.
+// Each step stores a whole word; out has room, as it has a word for each value.
 func packChanges(out, plain []byte) (n int, ok bool) {
 	prev := le.Uint64(plain[8:])
 	delta := prev - le.Uint64(plain)
-	var acc uint64 // bits not yet in out
-	var used uint  // how many; below 64 between values
-	for in := plain[16:]; len(in) >= 8; {
-		v := le.Uint64(in)
-		change := int64(v - prev - delta)
-		prev, delta, in = v, v-prev, in[8:]
+	var pos, acc uint64 // in bits; the bits of the byte that pos is in
+	for i := 16; i+8 <= len(plain); i += 8 {
+		v := le.Uint64(plain[i : i+8])
+		change := v - prev - delta
+		prev, delta = v, v-prev
 
-		length := uint(bits.Len64(uint64(change<<1 ^ change>>63)))
-		if length > 32 {
+		zigzag := change<<1 ^ uint64(int64(change)>>63)
+		if zigzag>>32 != 0 {
 			return 0, false
 		}
-		b := bucketFor[length]
-		size := uint(b.totalBits) & 63
-		code := (uint64(change)<<(b.prefixBits&63) | uint64(b.prefix)) & (1<<size - 1)
-		acc |= code << (used & 63)
-		if used += size; used >= 64 {
-			le.PutUint64(out[n:], acc)
-			n, used = n+8, used-64
-			acc = code >> ((size - used) & 63)
-		}
-		if change != 0 {
-			continue
-		}
-		for ; len(in) >= 64 && steady((*[64]byte)(in), prev, delta); in = in[64:] {
-			prev += 8 * delta
-			if used += 8; used >= 64 {
-				le.PutUint64(out[n:], acc)
-				n, used, acc = n+8, used-64, 0
+		c := &coders[bits.Len32(uint32(zigzag))]
+		acc |= (change*c.shift&c.mask | c.prefix) << (pos & 7)
+		le.PutUint64(out[pos/8:pos/8+8], acc)
+		acc >>= (pos&7 + c.size) & 56
+		pos += c.size
+
+		// One look ahead keeps the call out of streams that are merely quiet.
+		if zigzag == 0 && i+72 <= len(plain) && le.Uint64(plain[i+64:]) == v+8*delta {
+			if run := steadyRun(plain[i+8:], v, delta); run > 0 {
+				clear(out[pos/8+1 : (pos+run)/8+1])
+				i, pos, prev, acc = i+8*int(run), pos+run, v+run*delta, 0
 			}
 		}
 	}
-	for range (used + 7) / 8 {
-		out[n] = byte(acc)
-		n, acc = n+1, acc>>8
-	}
-	return n, true
+	return int((pos + 7) / 8), true
 }
 
-// steady reports whether eight values continue from prev in steps of delta.
-func steady(b *[64]byte, prev, delta uint64) bool {
-	return le.Uint64(b[56:]) == prev+8*delta &&
-		le.Uint64(b[0:]) == prev+delta &&
-		le.Uint64(b[8:]) == prev+2*delta &&
-		le.Uint64(b[16:]) == prev+3*delta &&
-		le.Uint64(b[24:]) == prev+4*delta &&
-		le.Uint64(b[32:]) == prev+5*delta &&
-		le.Uint64(b[40:]) == prev+6*delta &&
-		le.Uint64(b[48:]) == prev+7*delta
+// steadyRun counts, in eights, the values that go on from v in steps of delta.
+func steadyRun(plain []byte, v, delta uint64) uint64 {
+	i := 0
+	for ; i+64 <= len(plain); i += 64 {
+		b := (*[64]byte)(plain[i : i+64])
+		v1, v2 := v+delta, v+2*delta
+		v3, v4 := v1+2*delta, v+4*delta
+		v = v4 + 4*delta
+		if le.Uint64(b[0:]) != v1 || le.Uint64(b[8:]) != v2 || le.Uint64(b[16:]) != v3 || le.Uint64(b[24:]) != v4 ||
+			le.Uint64(b[32:]) != v4+delta || le.Uint64(b[40:]) != v4+2*delta || le.Uint64(b[48:]) != v3+4*delta || le.Uint64(b[56:]) != v {
+			break
+		}
+	}
+	return uint64(i / 8)
 }
 
 // peek returns at least 57 bits of b from bit pos on, with zeros past the end.
