@@ -76,6 +76,7 @@ var savedAs = map[string]func(string) string{
 	"trailing comma":   replacing("\n", ",\n"),
 	"title":            prefixed("Sales, by city\n\n"),
 	"padded title":     prefixed("Sales,,,\nExported,2024-05-01,,\n,,,\n"),
+	"code fence":       func(s string) string { return "```csv\n" + s + "```\n" },
 	"sep line":         func(s string) string { return "sep=;\n" + strings.ReplaceAll(s, ",", ";") },
 }
 

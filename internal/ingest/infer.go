@@ -141,8 +141,10 @@ func (r *rules) inferText(c *column) {
 		c.inferred, c.reason = qwp.TypeSymbol, "few different values"
 	}
 	switch mixed := (numbers + e.times) * 2; {
-	case e.inStrings == numbers && e.times == 0:
-		if numbers > 0 || !withUnit(e.word.text) {
+	case e.inStrings == numbers && e.mostly(numbers):
+		c.reason = "its numbers are JSON strings (see --types)"
+	case numbers == 0 && e.times == 0:
+		if !withUnit(e.word.text) {
 			return
 		}
 		c.reason = fmt.Sprintf("%s on line %d has more than a number in it", e.word.text, e.word.line)

@@ -39,6 +39,7 @@ func TestInferredTypes(t *testing.T) {
 		{"1 NA NULL", qwp.TypeLong, "1 null null"},
 		{"TRUE false", qwp.TypeBoolean, "true false"},
 		{`"1,234" "1,234,567.5" (2) 3- −4`, qwp.TypeDouble, "1234 1234567.5 -2 -3 -4"},
+		{`"1,5" 3.5E-1`, qwp.TypeDouble, "1.5 0.35"},
 		{`"1,234" "1.234,5"`, qwp.TypeDouble, "1.234 1234.5"},
 		{"03/04/1950 25/04/1950", qwp.TypeTimestamp, "1950-04-03T00:00:00.000000Z 1950-04-25T00:00:00.000000Z"},
 	} {

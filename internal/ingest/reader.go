@@ -115,7 +115,7 @@ func (r *Reader) bindCSV(rec *record) (*table, error) {
 	t := r.tables[0]
 	n := min(len(rec.cells), len(t.columns))
 	if n < r.minCells || !split.Blank(rec.cells[n:]) {
-		return nil, fmt.Errorf("it has %d fields where the header has %d", len(rec.cells), len(t.columns))
+		return nil, fmt.Errorf("the header has %d fields, and this line has %d", len(t.columns), len(rec.cells))
 	}
 	r.bound = t.columns[:n]
 	if r.tableCell < 0 {

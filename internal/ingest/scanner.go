@@ -91,9 +91,13 @@ func (s *scanner) cut() (n int, err error) {
 	return n, nil
 }
 
-// holdsData is false for blank lines, for the header that files joined end to
-// end repeat, and for the brackets around an array with an object on each line.
+// holdsData is false for blank lines, Markdown's code fences, the header that
+// files joined end to end repeat, and the brackets around an array with an
+// object on each line.
 func (s *scanner) holdsData(rec *record) bool {
+	if lang, ok := strings.CutPrefix(rec.raw, "```"); ok && len(rec.cells) <= 1 && len(lang) <= len("ndjson") {
+		return false
+	}
 	if s.format == CSV {
 		return strings.TrimPrefix(rec.raw, "\ufeff") != s.layout.Header && (rec.err != nil || !split.Blank(rec.cells))
 	}

@@ -90,7 +90,8 @@ func (n *Number) parsePlain(s string) bool {
 	if n.Exp = atoi(s); neg {
 		n.Exp = -n.Exp
 	}
-	n.Real = true
+	// Programs write these, often with a point amid decimal commas, and never in groups.
+	n.Real, n.Form = true, Plain
 	return true
 }
 
