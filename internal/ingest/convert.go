@@ -32,6 +32,14 @@ func (r *rules) convert(c *column, typ qwp.Type, in *split.Cell) (qwp.Value, *mi
 		return qwp.SymbolValue(in.Text), nil
 	case qwp.TypeVarchar:
 		return qwp.VarcharValue(in.Text), nil
+	case qwp.TypeDouble:
+		if v, whole, scale := cell.Simple(in.Text, true); whole > 0 && (scale == 0 || r.DecimalMark == '.') {
+			return qwp.DoubleValue(cell.SimpleFloat(v, scale)), nil
+		}
+	case qwp.TypeLong:
+		if v, whole, scale := cell.Simple(in.Text, true); whole > 0 && scale == 0 {
+			return qwp.LongValue(v), nil
+		}
 	case qwp.TypeChar:
 		if v, ok := cell.Literal(typ, in.Text); ok {
 			return v, nil

@@ -35,8 +35,9 @@ type evidence struct {
 	orders     [cell.EitherOrder + 1]int64
 	zoneless   bool
 	before1970 bool
-	timeDigits int  // the most written after the second
-	subMicro   bool // some time needs nanoseconds
+	timeDigits int    // the most written after the second
+	subMicro   bool   // some time needs nanoseconds
+	lastTime   string // in ISO 8601 and UTC, and no finer than is known to be needed
 
 	arrays int64
 	rank   int
@@ -64,10 +65,36 @@ func (e *evidence) observe(c *split.Cell, line int) {
 		return
 	}
 	e.cells++
-	text := split.Trim(c.Text)
-	if e.distinct != nil && e.distinct[maphash.String(e.seed, text)] {
-		return // a word that has been seen before
+	if !e.observeUsual(c) {
+		e.observeAny(c, line)
 	}
+}
+
+// observeUsual is the quick way for most cells: a word seen before, a time
+// spelled like the last on the same day, or a simple number. Should such a
+// time be invalid after all, it will be a bad line.
+func (e *evidence) observeUsual(c *split.Cell) bool {
+	const day = len("2006-01-02")
+	text := c.Text
+	if last := e.lastTime; last != "" && len(text) == len(last) && text[:day] == last[:day] && text[len(text)-1] == 'Z' {
+		e.times++
+		return true
+	}
+	if _, whole, scale := cell.Simple(text, false); whole > 0 && whole < 8 && c.Kind != split.String {
+		e.whole, e.scale = max(e.whole, whole), max(e.scale, scale)
+		if scale == 0 {
+			e.forms[cell.Plain]++
+		} else {
+			e.forms[cell.Point]++
+			e.real = true
+		}
+		return true
+	}
+	return e.distinct != nil && e.distinct[maphash.String(e.seed, text)]
+}
+
+func (e *evidence) observeAny(c *split.Cell, line int) {
+	text := split.Trim(c.Text)
 	var (
 		n cell.Number
 		t cell.Time
@@ -162,6 +189,10 @@ func (e *evidence) observeTime(t *cell.Time, text string, line int) {
 	e.before1970 = e.before1970 || t.Year() < 1970
 	e.timeDigits = max(e.timeDigits, t.Digits)
 	e.subMicro = e.subMicro || t.Nanos%1000 != 0
+	iso := text[4] == '-' && text[len(text)-1] == 'Z'
+	if iso && len(text) > len("2006-01-02") && (e.subMicro || t.Digits <= 6) && e.times%16 == 1 { // not each, as days in no order would cost a copy for every cell
+		e.lastTime = strings.Clone(text)
+	}
 }
 
 func (e *evidence) observeArray(text string, line int) {

@@ -70,7 +70,7 @@ func FuzzCell(f *testing.F) {
 	for text := range spellings {
 		f.Add(text)
 	}
-	for _, text := range []string{"-1.5e-3", "(1 234,5)", "12,34,567", "9223372036854775807", "[[1],[2]]", "[](2x0)", "0xff", "u33d"} {
+	for _, text := range []string{"-1.5e-3", "-12.25", "-0.0", "0.125", "1.", "1..2", "(1 234,5)", "12,34,567", "9223372036854775807", "[[1],[2]]", "[](2x0)", "0xff", "u33d"} {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
@@ -79,6 +79,11 @@ func FuzzCell(f *testing.F) {
 			_, _ = c.Unix(cell.MonthFirst, time.UTC)
 		}
 		var n cell.Number
+		if v, whole, scale := cell.Simple(text, false); whole > 0 {
+			require.True(t, n.Parse(text) && !n.Code && n.Form <= cell.Point)
+			want, _ := strconv.ParseFloat(text, 64)
+			require.Equal(t, math.Float64bits(want), math.Float64bits(cell.SimpleFloat(v, scale)))
+		}
 		if n.Parse(text) && n.Settle('.') {
 			n.FitsDouble()
 			if want, err := strconv.ParseInt(text, 10, 64); err == nil {

@@ -34,6 +34,41 @@ type Number struct {
 	special   float64 // NaN or an infinity, else 0
 }
 
+// Simple is the quick way to read most numbers: an optional minus and up to 15
+// digits, with no leading zero and perhaps a point among them. It returns the
+// digits as an integer, and how many stand before and after the point. whole
+// is 0 for any other text, and for the form EitherPoint unless pointIsDecimal.
+func Simple(s string, pointIsDecimal bool) (unscaled int64, whole, scale int) {
+	neg := s != "" && s[0] == '-'
+	if neg {
+		s = s[1:]
+	}
+	if s == "" || len(s) > 15 {
+		return 0, 0, 0
+	}
+	whole = len(s)
+	for i := range len(s) {
+		if d := s[i] - '0'; d <= 9 {
+			unscaled = unscaled*10 + int64(d)
+		} else if s[i] == '.' && scale == 0 && i+1 < len(s) {
+			whole, scale = i, len(s)-i-1
+		} else {
+			return 0, 0, 0
+		}
+	}
+	if s[0] == '0' && (whole > 1 || neg && unscaled == 0) || scale == 3 && whole <= 3 && s[0] != '0' && !pointIsDecimal {
+		return 0, 0, 0
+	}
+	if neg {
+		unscaled = -unscaled
+	}
+	return unscaled, whole, scale
+}
+
+// SimpleFloat returns the float64 nearest to a result of Simple. Both operands
+// are exact, so the quotient is rounded correctly.
+func SimpleFloat(unscaled int64, scale int) float64 { return float64(unscaled) / powers[scale] }
+
 // maxNumber bounds the work done on one cell. A float64 printed in full is shorter.
 const maxNumber = 1100
 
@@ -202,8 +237,7 @@ func (n *Number) Float(bits int) (float64, bool) {
 	switch scale := len(n.Frac) - n.Exp; {
 	case !n.Finite():
 	case bits == 64 && len(n.Int)+len(n.Frac) <= 15 && scale >= 0 && scale < len(powers):
-		// Both operands are exact, so the quotient is rounded correctly.
-		f = float64(accumulate(accumulate(0, n.Int), n.Frac)) / powers[scale]
+		f = SimpleFloat(int64(accumulate(accumulate(0, n.Int), n.Frac)), scale)
 	default:
 		var err error
 		f, err = strconv.ParseFloat(n.Int+"."+n.Frac+"e"+strconv.Itoa(n.Exp), bits)

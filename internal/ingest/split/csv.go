@@ -19,40 +19,21 @@ var (
 // With an error the length is that of the first line alone, so that one stray
 // quote does not take the lines after it along.
 func CSV(cells []Cell, buf string, delim byte, atEOF bool) ([]Cell, int, error) {
-	for i := 0; ; i++ {
-		if len(cells) == MaxCells {
-			return cells, Line(buf, atEOF), errTooWide
-		}
-		for i < len(buf) && buf[i] == ' ' && delim != ' ' {
-			i++
-		}
-		// The cell is filled in place: building and then copying it takes twice as long.
-		cells = slices.Grow(cells, 1)[:len(cells)+1]
-		c := &cells[len(cells)-1]
-		c.Kind = Null
-		if i < len(buf) && buf[i] == '"' {
-			text, end, err := quoted(buf, i, delim, atEOF)
-			switch {
-			case end < 0:
-				return cells, -1, nil
-			case err == nil:
-				c.Text, c.Kind, i = text, Quoted, end
-			case delim != '\t': // many writers of TSV never quote, so there the quote is text
+	for i := 0; len(cells) < MaxCells; i++ {
+		text, kind, end := plainField(buf, i, delim)
+		if kind == Null {
+			var err error
+			if text, kind, end, err = anyField(buf, i, delim, atEOF); err != nil {
 				return cells, Line(buf, atEOF), err
 			}
 		}
-		if c.Kind != Quoted {
-			start := i
-			for i < len(buf) {
-				if b := buf[i]; b == delim || b <= '\r' && (b == '\n' || b == '\r') {
-					break
-				}
-				i++
-			}
-			if c.Text = Trim(buf[start:i]); c.Text != "" {
-				c.Kind = Bare
-			}
+		// The cell is filled in place: building and then copying it is far slower.
+		if len(cells) == cap(cells) {
+			cells = slices.Grow(cells, 1)
 		}
+		cells = cells[:len(cells)+1]
+		c := &cells[len(cells)-1]
+		c.Text, c.Kind, i = text, kind, end
 		if i == len(buf) && !atEOF {
 			return cells, -1, nil
 		}
@@ -60,10 +41,55 @@ func CSV(cells []Cell, buf string, delim byte, atEOF bool) ([]Cell, int, error) 
 			return cells, i, nil
 		}
 	}
+	return cells, Line(buf, atEOF), errTooWide
 }
 
-// quoted reads the field whose opening quote is at buf[start]. It returns the
-// index of the delimiter or line end after it, or -1 if more text is needed.
+// plainField is the quick way to read most fields: those with no padding and
+// no doubled quote. For any other it returns Null.
+func plainField(buf string, start int, delim byte) (text string, kind Kind, end int) {
+	if start == len(buf) {
+		return "", Null, 0
+	}
+	if end = start; buf[start] == '"' {
+		n := strings.IndexByte(buf[start+1:], '"')
+		if n < 0 {
+			return "", Null, 0
+		}
+		text, kind, end = buf[start+1:start+1+n], Quoted, start+n+2
+	} else {
+		for end < len(buf) && buf[end] != delim && int8(buf[end]) > ' ' {
+			end++
+		}
+		text, kind = buf[start:end], Bare
+	}
+	if end == start || end == len(buf) || buf[end] != delim && buf[end] != '\n' && buf[end] != '\r' {
+		return "", Null, 0
+	}
+	return text, kind, end
+}
+
+// anyField reads the field at buf[start]. It returns the index of the
+// delimiter or line end after it, or len(buf).
+func anyField(buf string, start int, delim byte, atEOF bool) (text string, kind Kind, end int, err error) {
+	for start < len(buf) && buf[start] == ' ' && delim != ' ' {
+		start++
+	}
+	if start < len(buf) && buf[start] == '"' {
+		// Many writers of TSV never quote, so there a malformed field is text.
+		if text, end, err = quoted(buf, start, delim, atEOF); err == nil || delim != '\t' {
+			return text, Quoted, end, err
+		}
+	}
+	for end = start; end < len(buf) && buf[end] != delim && buf[end] != '\n' && buf[end] != '\r'; {
+		end++
+	}
+	if text = Trim(buf[start:end]); text != "" {
+		kind = Bare
+	}
+	return text, kind, end, nil
+}
+
+// quoted is anyField for a field whose opening quote is at buf[start].
 func quoted(buf string, start int, delim byte, atEOF bool) (text string, end int, err error) {
 	end = start + 1
 	doubled := false
@@ -71,7 +97,7 @@ func quoted(buf string, start int, delim byte, atEOF bool) (text string, end int
 		n := strings.IndexByte(buf[end:], '"')
 		if n < 0 {
 			if !atEOF {
-				return "", -1, nil
+				return "", len(buf), nil
 			}
 			return "", 0, errOpenQuote
 		}

@@ -9,8 +9,11 @@ import (
 	"github.com/qferry/qferry/internal/ingest/cell"
 )
 
-// sniffRecords is how many records Sniff looks at.
-const sniffRecords = 200
+// Sniff looks at this many records, within this many lines.
+const (
+	sniffRecords = 200
+	sniffLines   = 5000
+)
 
 // ErrEmpty means that the text has no record yet.
 var ErrEmpty = errors.New("the input is empty")
@@ -87,7 +90,7 @@ func Sniff(head string, atEOF bool, h Hints) (Layout, error) {
 func samples(head string, atEOF bool, l Layout, fromLine int) []sample {
 	var out []sample
 	blank := false
-	for at, line := l.Offset, l.Line; at < len(head) && len(out) < sniffRecords; {
+	for at, line := l.Offset, l.Line; at < len(head) && len(out) < sniffRecords && line < fromLine+sniffLines; {
 		cells, n, err := CSV(nil, head[at:], l.Delimiter, atEOF)
 		if n < 0 {
 			break

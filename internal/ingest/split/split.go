@@ -32,13 +32,11 @@ type Cell struct {
 
 // Trim removes the spaces, tabs and no-break spaces around s.
 func Trim(s string) string {
-	if s == "" || s[0] > ' ' && s[0] != 0xc2 && s[len(s)-1] > ' ' && s[len(s)-1] != 0xa0 {
+	if s != "" && int8(s[0]) > ' ' && int8(s[len(s)-1]) > ' ' { // both are visible ASCII
 		return s
 	}
-	return trimSlow(s)
+	return strings.Trim(s, " \t\u00a0")
 }
-
-func trimSlow(s string) string { return strings.Trim(s, " \t\u00a0") }
 
 // Blank reports whether the cells hold nothing but white space.
 func Blank(cells []Cell) bool {
