@@ -104,7 +104,7 @@ func TestDurableAcksArePolled(t *testing.T) {
 		plain.ping().expect("pong")
 	}, qwptest.WithManualUploads())
 
-	run(t, func(t *testing.T, e env) {
+	run(t, func(_ *testing.T, e env) {
 		c := e.dialDurable().send(data("t", 1)).expect("OK 0 t=1")
 		time.Sleep(time.Minute)
 		c.send(data("t", 2)).expect("OK 1 t=2", "DURABLE_ACK t=1")
@@ -112,13 +112,13 @@ func TestDurableAcksArePolled(t *testing.T) {
 }
 
 func TestDemotion(t *testing.T) {
-	run(t, func(t *testing.T, e env) {
+	run(t, func(_ *testing.T, e env) {
 		c := e.dial().send(data("t", 1)).expect("OK 0 t=1")
 		e.SetRole(qwptest.Replica)
 		c.ping().expect("pong").send(data("t", 2)).expect("close 1000", "end")
 		e.expectIDs("t", 1)
 	})
-	run(t, func(t *testing.T, e env) {
+	run(t, func(_ *testing.T, e env) {
 		c := e.dialDurable().send(data("t", 1)).expect("OK 0 t=1")
 		e.SetRole(qwptest.Replica)
 		c.send(data("t", 2)).expect().ping().expect("pong")

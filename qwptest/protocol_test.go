@@ -88,14 +88,14 @@ func TestFraming(t *testing.T) {
 }
 
 func TestAcksAreBatched(t *testing.T) {
-	run(t, func(t *testing.T, e env) {
+	run(t, func(_ *testing.T, e env) {
 		c := e.dial().send(data("Big", 0)).expect("OK 0 Big=1")
 		c.send(append(slices.Repeat([][]byte{data("big", 0)}, 9), data("a", 0))...).expect("OK 8 Big=9", "OK 10 Big=10 a=1")
 	})
 }
 
 func TestDeferredMessages(t *testing.T) {
-	run(t, func(t *testing.T, e env) {
+	run(t, func(_ *testing.T, e env) {
 		c := e.dial().send(data("t", 1), deferred("t", 2), deferred("t", 3)).expect("OK 0 t=1").ping().expect("pong")
 		e.expectIDs("t", 1)
 		c.send(qwp.Commit(), data("t", 4)).expect("OK 3 t=2", "OK 4 t=3")
@@ -106,7 +106,7 @@ func TestDeferredMessages(t *testing.T) {
 }
 
 func TestForcedCommit(t *testing.T) {
-	run(t, func(t *testing.T, e env) {
+	run(t, func(_ *testing.T, e env) {
 		e.dial().send(deferred("t", 1), deferred("t", 2), deferred("t", 3)).expect("OK 1 t=1")
 		e.expectIDs("t", 1, 2)
 
@@ -139,7 +139,7 @@ func TestRejectionRollsBackAndSilences(t *testing.T) {
 }
 
 func TestPermissions(t *testing.T) {
-	run(t, func(t *testing.T, e env) {
+	run(t, func(_ *testing.T, e env) {
 		e.DenyInserts("B", true)
 		e.dial().send(pack(0, id("b", 1), id("a", 1))).expect("SECURITY_ERROR 0 Access denied [INSERT on b]")
 		e.expectIDs("a", 1)
@@ -149,7 +149,7 @@ func TestPermissions(t *testing.T) {
 }
 
 func TestIdleTimeout(t *testing.T) {
-	run(t, func(t *testing.T, e env) {
+	run(t, func(_ *testing.T, e env) {
 		c := e.dial()
 		time.Sleep(298 * time.Second)
 		c.ping().expect("pong")
@@ -200,7 +200,7 @@ func FuzzFrames(f *testing.F) {
 	f.Add(slices.Concat(frame(0x82, data("t", 1)), frame(0x89, nil), frame(0x88, nil)))
 	f.Add([]byte{0x82, 0xFE, 0, 1, 0, 0, 0, 0, 7})
 	f.Fuzz(func(t *testing.T, input []byte) {
-		run(t, func(t *testing.T, e env) {
+		run(t, func(_ *testing.T, e env) {
 			e.dial().write(input[:min(len(input), 4096)]).replies()
 			e.dial().send(qwp.Commit()).expect("OK 0")
 		}, qwptest.WithMaxMessageSize(4096))
