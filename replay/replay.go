@@ -24,6 +24,7 @@ import (
 	"github.com/qferry/qferry/archive"
 	"github.com/qferry/qferry/internal/config"
 	"github.com/qferry/qferry/rejection"
+	"github.com/qferry/qferry/sender"
 )
 
 // ErrInvalidOptions is matched by the error for [Options] that cannot be
@@ -84,7 +85,7 @@ type Result struct {
 // that Run could not do its work: the server cannot be reached after a few
 // tries, progress cannot be saved, a folder cannot be listed, or ctx ended. The
 // results returned with it hold.
-func Run(ctx context.Context, conf, path string, o Options, opts ...func(*config.Config)) ([]Result, error) {
+func Run(ctx context.Context, conf, path string, o Options, opts ...sender.Option) ([]Result, error) {
 	cfg, err := config.ParseForReplay(conf, opts...)
 	if err != nil {
 		return nil, fmt.Errorf("replay: %w", err)

@@ -62,7 +62,7 @@ func (c *Config) sections() []section {
 			{"reconnect_initial_backoff_millis", "100", millis(&c.InitialBackoff, 1),
 				"The first pause between rounds of attempts. It doubles, with jitter."},
 			{"reconnect_max_backoff_millis", "5000", millis(&c.MaxBackoff, 1), "The longest pause. A running sender retries for ever."},
-			{"reconnect_max_duration_millis", "300000", millis(&c.MaxConnectDuration, 0), "Bounds only the blocking first connect."},
+			{"reconnect_max_duration_millis", "300000", millis(&c.MaxConnectDuration, 0), "Bounds only the blocking first connect. 0: no bound."},
 			{"ack_timeout_millis", "60000", millis(&c.AckTimeout, 1),
 				"Reconnect after this long without progress while frames are in flight."},
 			{"close_flush_timeout_millis", "5000", millisOrNegative(&c.CloseTimeout), "How long `Close` waits for acks. 0 or -1: not at all."},
