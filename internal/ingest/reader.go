@@ -25,7 +25,9 @@ type Reader struct {
 	rules
 	in     *Input
 	stream *stream.Stream
-	scan   scanner
+	format Format
+	layout split.Layout
+	feed   *feed // of the second pass
 	plan   Plan
 
 	tables []*table
@@ -35,6 +37,7 @@ type Reader struct {
 	minCells  int // CSV: up to the last named column
 
 	// Of the present record.
+	rec       *record
 	table     *table
 	tableName string
 	bound     []*column // the column of each cell
@@ -44,11 +47,16 @@ type Reader struct {
 // Plan returns what the survey found.
 func (r *Reader) Plan() Plan { return r.plan }
 
-// Line returns the number of the line on which the last record started.
-func (r *Reader) Line() int { return r.scan.rec.line }
+// Line returns the line on which the record that Next has just returned starts.
+func (r *Reader) Line() int { return r.rec.line }
 
 // Close releases the reader. It does not close the input.
-func (r *Reader) Close() { r.stream.Close(r.in.file != nil) }
+func (r *Reader) Close() {
+	if r.feed != nil {
+		r.feed.stop()
+	}
+	r.stream.Close(r.in.file != nil)
+}
 
 // Next returns the next row, a *BadLine after which reading may go on, io.EOF
 // at the end, or an error that ends the reading. It waits only if no whole
@@ -57,9 +65,11 @@ func (r *Reader) Close() { r.stream.Close(r.in.file != nil) }
 // The row's Fields are valid until the next call. Its strings stay valid, but
 // keep a block of the input in memory.
 func (r *Reader) Next(ctx context.Context) (qwp.Row, error) {
-	if err := r.scan.next(ctx); err != nil {
+	rec, err := r.feed.next(ctx)
+	if err != nil {
 		return qwp.Row{}, err
 	}
+	r.rec = rec
 	t, err := r.bind()
 	if err == nil && !t.decided { // first seen after the start of a pipe
 		r.observe(t)
@@ -78,7 +88,7 @@ func (r *Reader) Next(ctx context.Context) (qwp.Row, error) {
 // Refuse returns the last record as a bad line. One whose types came from an
 // earlier line's _types gets its own, so that it can be ingested by itself.
 func (r *Reader) Refuse(cause error) *BadLine {
-	rec := &r.scan.rec
+	rec := r.rec
 	bad := &BadLine{Line: rec.line, Text: rec.raw, Err: cause}
 	if r.table == nil || slices.ContainsFunc(r.bound, func(c *column) bool { return c.source == export.TypesKey }) {
 		return bad
@@ -98,11 +108,11 @@ func (r *Reader) Refuse(cause error) *BadLine {
 
 // bind finds the table of the present record and the column of each cell.
 func (r *Reader) bind() (t *table, err error) {
-	rec := &r.scan.rec
+	rec := r.rec
 	switch {
 	case rec.err != nil:
 		err = rec.err
-	case r.scan.format == CSV:
+	case r.format == CSV:
 		t, err = r.bindCSV(rec)
 	default:
 		t, err = r.bindJSON(rec)
@@ -185,7 +195,7 @@ func (r *Reader) row(t *table) (qwp.Row, error) {
 	row := qwp.Row{Table: r.tableName}
 	r.fields = r.fields[:0]
 	for i, c := range r.bound {
-		in := &r.scan.rec.cells[i]
+		in := &r.rec.cells[i]
 		if in.Kind == split.Null || c.meta {
 			continue
 		}

@@ -20,7 +20,7 @@ func errTooLong(line int) error {
 	return fmt.Errorf("line %d is longer than the limit of %d MiB", line, MaxLine>>20)
 }
 
-// A record is valid until the scanner's next call.
+// A record is a line, or several if a quoted field has line ends in it.
 type record struct {
 	line  int
 	raw   string
@@ -39,29 +39,21 @@ type scanner struct {
 	atEOF   bool
 	valid   bool // buf is known to be UTF-8
 	afterCR bool // the last line end was a CR, whose LF may be yet to come
-	rec     record
 }
 
-// next moves to the next record. It calls more only when it has none in hand.
-func (s *scanner) next(ctx context.Context) error {
+// next reads a record into rec. If it finds none, and no error, fill must be called.
+func (s *scanner) next(rec *record) (found bool, err error) {
 	for {
 		if s.afterCR && s.buf != "" {
 			s.buf, s.afterCR = strings.TrimPrefix(s.buf, "\n"), false
 		}
 		if s.buf == "" && s.atEOF {
-			return io.EOF
+			return false, io.EOF
 		}
-		n, err := s.cut()
-		if err != nil {
-			return err
+		n, err := s.cut(rec)
+		if err != nil || n < 0 {
+			return false, err
 		}
-		if n < 0 {
-			if err := s.fill(ctx); err != nil {
-				return err
-			}
-			continue
-		}
-		rec := &s.rec
 		rec.line, rec.raw = s.line, s.buf[:n]
 		s.line += 1 + strings.Count(rec.raw, "\n")
 		s.afterCR = n < len(s.buf) && s.buf[n] == '\r'
@@ -70,14 +62,13 @@ func (s *scanner) next(ctx context.Context) error {
 			if !s.valid && !utf8.ValidString(rec.raw) {
 				rec.err = errNotUTF8
 			}
-			return nil
+			return true, nil
 		}
 	}
 }
 
 // cut splits the first record of buf and returns its length, or -1.
-func (s *scanner) cut() (n int, err error) {
-	rec := &s.rec
+func (s *scanner) cut(rec *record) (n int, err error) {
 	if s.format == CSV {
 		rec.cells, n, rec.err = split.CSV(rec.cells[:0], s.buf, s.layout.Delimiter, s.atEOF)
 	} else if n = split.Line(s.buf, s.atEOF); n >= 0 && n <= MaxLine {

@@ -73,64 +73,71 @@ func (r *Reader) start(ctx context.Context, opts Options) error {
 	if err := r.settle(); err != nil {
 		return err
 	}
-	r.rewind(&h, func(ctx context.Context) (string, error) { return r.stream.Next(ctx, nil) })
+	scan := r.rewind(&h)
 	if r.in.file != nil && !h.complete() {
-		return r.reopen(ctx, h.text.Len())
+		rest, err := r.reopen(ctx, h.text.Len())
+		if err != nil {
+			return err
+		}
+		scan.buf += rest
 	}
+	r.feed = startFeed(scan)
 	return nil
 }
 
-// reopen reads the file again, and passes over the n bytes of text that the
-// scanner has from the head.
-func (r *Reader) reopen(ctx context.Context, n int) error {
+// reopen reads the file again up to the end of the head, whose length is n,
+// and returns what it read beyond.
+func (r *Reader) reopen(ctx context.Context, n int) (string, error) {
 	again, err := r.in.open(r.Encoding)
 	if err != nil {
-		return err
+		return "", err
 	}
 	r.stream.Close(true)
 	r.stream = again
-	for n > 0 {
+	for {
 		block, err := r.stream.Next(ctx, nil)
 		if err != nil {
-			return fmt.Errorf("read the file again: %w", err)
+			return "", fmt.Errorf("read the file again: %w", err)
 		}
-		r.scan.buf += block[min(n, len(block)):]
+		if len(block) >= n {
+			return block[n:], nil
+		}
 		n -= len(block)
 	}
-	return nil
 }
 
-// rewind goes back to the first record after the header.
-func (r *Reader) rewind(h *head, more func(context.Context) (string, error)) {
-	l := r.scan.layout
-	text := h.text.String()
-	r.scan = scanner{
-		format: r.scan.format, layout: l, more: more, buf: text[l.Offset:], line: l.Line, atEOF: h.complete(),
-		afterCR: strings.HasSuffix(text[:l.Offset], "\r"),
-	}
+// rewind returns a scanner at the first record after the header.
+func (r *Reader) rewind(h *head) *scanner {
 	for _, t := range r.tables {
 		for _, c := range t.columns {
 			c.declared, c.lastLine = 0, 0
 		}
 	}
+	l, text := r.layout, h.text.String()
+	return &scanner{
+		format: r.format, layout: l, buf: text[l.Offset:], line: l.Line, atEOF: h.complete(),
+		afterCR: strings.HasSuffix(text[:l.Offset], "\r"),
+		more:    func(ctx context.Context) (string, error) { return r.stream.Next(ctx, nil) },
+	}
 }
 
 // survey finds the layout and gathers evidence from all that can be read twice.
-func (r *Reader) survey(ctx context.Context, h *head) error {
+func (r *Reader) survey(ctx context.Context, h *head) (err error) {
 	r.plan, r.tables, r.byName = Plan{}, nil, map[string]*table{}
 	if err := r.sniff(h); err != nil {
 		return err
 	}
-	r.rewind(h, func(ctx context.Context) (string, error) {
-		if r.in.file == nil {
-			return "", errSampled
-		}
-		return r.stream.Next(ctx, nil)
-	})
+	scan := r.rewind(h)
+	if r.in.file == nil {
+		scan.more = func(context.Context) (string, error) { return "", errSampled }
+	}
+	feed := startFeed(scan)
+	defer feed.stop()
 	for {
-		if err := r.scan.next(ctx); errors.Is(err, io.EOF) || errors.Is(err, errSampled) {
-			return nil
-		} else if err != nil {
+		if r.rec, err = feed.next(ctx); err != nil {
+			if errors.Is(err, io.EOF) || errors.Is(err, errSampled) {
+				return nil
+			}
 			return err
 		}
 		r.plan.Records++
@@ -146,36 +153,35 @@ var errNeedTable = &UsageError{"--table is required, as the input has no " + exp
 
 func (r *Reader) observe(t *table) {
 	t.records++
-	rec := &r.scan.rec
 	for i, c := range r.bound {
 		if !c.meta && (c.declared == 0 || c.given != 0) {
-			c.seen.observe(&rec.cells[i], rec.line)
+			c.seen.observe(&r.rec.cells[i], r.rec.line)
 		}
 	}
 }
 
 func (r *Reader) sniff(h *head) (err error) {
 	text := h.text.String()
-	r.scan = scanner{format: r.Format, layout: split.Layout{Line: 1}}
+	r.format, r.layout = r.Format, split.Layout{Line: 1}
 	if strings.TrimSpace(text) == "" {
 		return split.ErrEmpty
 	}
 	if r.Format == 0 {
-		if r.scan.format, err = detectFormat(text); err != nil {
+		if r.format, err = detectFormat(text); err != nil {
 			return err
 		}
 	}
-	if r.scan.format == JSONL {
+	if r.format == JSONL {
 		return nil
 	}
 	hints := split.Hints{Delimiter: r.Delimiter, HeaderLine: r.HeaderLine, Names: r.Columns}
-	if r.scan.layout, err = split.Sniff(text, h.complete(), hints); err != nil {
+	if r.layout, err = split.Sniff(text, h.complete(), hints); err != nil {
 		return err
 	}
-	r.commaIsUsual = r.scan.layout.Delimiter == ';'
+	r.commaIsUsual = r.layout.Delimiter == ';'
 	t := newTable(r.Table)
 	r.tables, r.tableCell, r.minCells = []*table{t}, -1, 0
-	for i, name := range r.scan.layout.Names {
+	for i, name := range r.layout.Names {
 		if c := t.add(norm.NFC.String(strings.TrimSpace(name)), r.Types); c.source == export.TableKey && r.Table == "" {
 			r.tableCell = i
 		}
@@ -219,14 +225,14 @@ func (r *Reader) settle() error {
 	if err := r.checkNames(all); err != nil {
 		return err
 	}
-	l := &r.scan.layout
+	l := &r.layout
 	if l.HeaderLine > 1 && r.HeaderLine == 0 {
 		r.note("the header is on line %d, and what stands above it is passed over (see --header-line)", l.HeaderLine)
 	}
 	if r.Encoding == "" && r.stream.Encoding() == "windows-1252" {
 		r.note("the text is not UTF-8, and is read as Windows-1252 (see --encoding)")
 	}
-	if r.scan.format == JSONL {
+	if r.format == JSONL {
 		r.DecimalMark = '.'
 	}
 	if r.DecimalMark == 0 {
@@ -238,7 +244,7 @@ func (r *Reader) settle() error {
 		r.DateOrder = dateOrder(all)
 	}
 	r.plan = Plan{
-		Format: r.scan.format, Compression: r.stream.Compression(), Encoding: r.stream.Encoding(),
+		Format: r.format, Compression: r.stream.Compression(), Encoding: r.stream.Encoding(),
 		Delimiter: l.Delimiter, DecimalMark: r.DecimalMark, Header: l.Header, HeaderLine: l.HeaderLine,
 		Records: r.plan.Records, Complete: r.complete,
 	}
@@ -254,7 +260,7 @@ func (r *Reader) settle() error {
 // checkNames refuses options that name no column, which are likely mistyped.
 func (r *Reader) checkNames(all []*column) error {
 	names := slices.Sorted(maps.Keys(r.Types))
-	if r.scan.format == JSONL && !r.complete {
+	if r.format == JSONL && !r.complete {
 		names = nil // the key may be yet to come
 	}
 	if r.Timestamp != "" && r.Timestamp != NoTimestamp {
