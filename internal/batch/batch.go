@@ -1,0 +1,166 @@
+// Package batch turns rows into QWP frames. It is the hot path: it allocates
+// nothing in steady state, and does no I/O and no locking.
+//
+// A [Row] stages values. [Batch.Add] checks the row and appends it to its
+// table's columns, whole or not at all. [Batch.AddRun] does the same for many
+// rows at once, from [Vector]s. Both fill the same columns, which one encoder
+// writes straight into the slot.
+//
+// A batch tracks an upper bound on the frame that it is filling. When a row
+// would take that past the limit, the frame is encoded and held, and another
+// begins.
+package batch
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+
+	"github.com/qferry/qferry/internal/symbols"
+	"github.com/qferry/qferry/internal/wire"
+)
+
+// Options are a batch's settings.
+type Options struct {
+	// Limit is the size of the largest frame. It may change between rows.
+	Limit       int
+	MaxNameLen  int
+	MaxSymbols  int
+	InitialSize int  // bytes shared out among the first columns
+	Deferred    bool // frames belong to transactions
+}
+
+const (
+	// maxDictionary bounds the memory that symbols take.
+	maxDictionary = 64 << 20
+	// maxTables is well within what the server allows a connection.
+	maxTables = 4096
+	// frameOverhead is the header and the two varints of the symbol delta.
+	frameOverhead = wire.HeaderSize + 6
+)
+
+// A Batch holds finished rows that are not yet in the slot.
+type Batch struct {
+	Options
+
+	// The open frame.
+	last   *table
+	rows   int
+	size   int      // an upper bound
+	active []*table // those with an open block
+	closed []byte   // blocks that could take no more rows
+	blocks int      // in closed
+	own    bool     // its columns have dictionaries of their own
+
+	symbols   *symbols.Table
+	defined   int  // by earlier frames
+	exhausted bool // symbols can take no more
+
+	held               []heldFrame // oldest first
+	heldRows, heldSize int
+
+	tables map[string]*table // by every spelling seen, and by folded name
+	run    runState
+}
+
+// New returns an empty batch whose frames continue dict.
+func New(o Options, dict symbols.List) *Batch {
+	return &Batch{
+		Options: o, last: &table{}, size: frameOverhead,
+		symbols: symbols.NewTable(dict), defined: dict.Len(), tables: map[string]*table{},
+	}
+}
+
+// Len returns the number of rows.
+func (b *Batch) Len() int { return b.rows + b.heldRows }
+
+// Size returns an upper bound on the bytes of all frames.
+func (b *Batch) Size() int { return b.size + b.heldSize }
+
+// Reasons why a row's values were not stored. Most only call for a fresh start.
+var (
+	errUTF8      = errors.New("the text is not valid UTF-8")
+	errBlockFull = errors.New("the decimal has too many digits for its type")
+	errFrameFull = errors.New("the frame is full")
+	errDictFull  = errors.New("the dictionary is full")
+)
+
+// Add appends r, or returns an error matching [ErrInvalidRow] and leaves the
+// batch's rows as they were.
+func (b *Batch) Add(r *Row) error {
+	t := b.last
+	if r.fault != nil || !r.started || len(r.cells) == 0 || !same(t.asked, r.table) || !t.follows(r.cells) {
+		var err error
+		if t, err = b.prepare(r); err != nil {
+			return err
+		}
+	}
+	for {
+		known := b.symbols.Len()
+		size, n, err := b.put(t, r)
+		if size += t.owed + t.rowSize; err == nil && b.fits(t, size) {
+			b.grow(t, 1, size)
+			return nil
+		}
+		t.unput(r, n, b.own)
+		b.symbols.Truncate(known)
+		if err := b.makeRoom(t, r, n, err); err != nil {
+			return err
+		}
+	}
+}
+
+func (b *Batch) fits(t *table, size int) bool {
+	return size <= b.Limit-b.size && (t.rows > 0 || len(b.active) < maxTables)
+}
+
+func (b *Batch) grow(t *table, rows, size int) {
+	if t.rows == 0 {
+		t.name, b.active = t.asked, append(b.active, t)
+	}
+	t.rows, t.owed = t.rows+rows, 0
+	b.rows, b.size = b.rows+rows, b.size+size
+}
+
+// prepare is the slow start of Add: it finds the row's table and plans its cells.
+func (b *Batch) prepare(r *Row) (*table, error) {
+	if !r.started {
+		return nil, fmt.Errorf("%w: %w", ErrInvalidRow, errNoTable)
+	}
+	if r.fault != nil {
+		return nil, invalid(r.table, r.faultColumn, r.fault)
+	}
+	t, err := b.table(r.table)
+	if err == nil && (len(r.cells) == 0 || !t.follows(r.cells)) {
+		err = b.replan(t, r.cells)
+	}
+	return t, err
+}
+
+func (b *Batch) table(name string) (*table, error) {
+	t := b.last
+	if name != "" && same(t.asked, name) {
+		return t, nil
+	}
+	if t = t.next; t == nil || !same(t.asked, name) {
+		t = b.tables[name]
+	}
+	if t == nil {
+		if err := wire.CheckTableName(name, b.MaxNameLen); err != nil {
+			return nil, invalid(name, "", err)
+		}
+		if len(b.tables) > 4*maxTables { // names without end
+			maps.DeleteFunc(b.tables, func(_ string, t *table) bool { t.next = nil; return t.rows == 0 })
+		}
+		folded := wire.Fold(strings.Clone(name))
+		if t = b.tables[folded]; t == nil {
+			t = &table{}
+		}
+		b.tables[strings.Clone(name)], b.tables[folded] = t, t
+		t.owed += max(0, len(name)-t.nameSize)
+		t.nameSize = max(t.nameSize, len(name))
+	}
+	t.asked, b.last.next, b.last = name, t, t
+	return t, nil
+}

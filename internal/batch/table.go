@@ -1,0 +1,266 @@
+package batch
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unsafe"
+
+	"github.com/qferry/qferry/internal/wire"
+	"github.com/qferry/qferry/qwp"
+)
+
+// same is ==, without a call where both are the same constant, as names
+// nearly always are.
+func same(a, b string) bool {
+	return len(a) == len(b) && (unsafe.StringData(a) == unsafe.StringData(b) || a == b)
+}
+
+// A table collects the open block of one table. It outlives the block, so that
+// names are checked once and the next row's columns can be predicted.
+type table struct {
+	asked string // the name as last given
+	next  *table // what followed it last time
+
+	// plan is the previous row's columns. A row with the same ones needs no
+	// lookup, no check of names and no null bookkeeping.
+	plan     []step
+	planFrom int // the first row that followed it
+	rowSize  int // an upper bound on a row, but for values of varying size
+	owed     int // likewise for what the next row adds to the block's schema
+
+	name     string // as this block spells it
+	nameSize int    // of its longest spelling
+	rows     int
+	columns  []*column // in this block; some may have no value yet
+
+	known      map[string]*column // by every spelling seen, and by folded name
+	designated column
+	first      *column // of the previous plan
+	serial     int
+	draft      []step
+}
+
+// A step is one cell of a plan.
+type step struct {
+	name   string
+	column *column
+	kind   kind
+	op     op
+	width  uint8
+}
+
+// An op is how a step's value is stored.
+type op uint8
+
+const (
+	opSmall op = iota // cell.bits
+	opSymbol
+	opString
+	opLarge // in Row.scratch
+	opNull
+)
+
+func newStep(c *cell, col *column) step {
+	s := step{name: c.name, column: col, kind: c.kind, width: uint8(c.kind.width())}
+	switch {
+	case c.kind == 0:
+		s.op = opNull
+	case c.kind.typ() == qwp.TypeSymbol:
+		s.op = opSymbol
+	case c.kind.typ() == qwp.TypeVarchar:
+		s.op = opString
+	case s.width == 0 || s.width > 8:
+		s.op = opLarge
+	}
+	return s
+}
+
+// Upper bounds on what a block and a column take beyond names and values. The
+// first also keeps a frame's blocks countable in 16 bits.
+const (
+	blockOverhead  = 32
+	columnOverhead = 10
+)
+
+func (t *table) follows(cells []cell) bool {
+	if len(cells) != len(t.plan) {
+		return false
+	}
+	for i := range cells {
+		if s, c := &t.plan[i], &cells[i]; s.kind != c.kind || !same(s.name, c.name) {
+			return false
+		}
+	}
+	return true
+}
+
+// settle credits the plan's columns with the rows that followed it.
+func (t *table) settle() {
+	if t.planFrom < t.rows {
+		for i := range t.plan {
+			if s := &t.plan[i]; s.op != opNull {
+				s.column.present(t.planFrom, t.rows)
+			}
+		}
+		t.planFrom = t.rows
+	}
+}
+
+var (
+	errTwice     = errors.New("it is given twice (names are the same in any letter case)")
+	errTwoTimes  = errors.New("the designated timestamp is given twice")
+	errNoColumns = errors.New("the row has no columns and no timestamp")
+)
+
+// replan makes cells the plan, starting another block if they do not fit this one.
+func (b *Batch) replan(t *table, cells []cell) error {
+	t.settle()
+	if len(t.known) > 4*qwp.MaxColumns { // names without end
+		b.closeBlock(t)
+		t.known, t.first, t.plan, t.designated.next = nil, nil, t.plan[:0], nil
+	}
+	t.serial++
+	t.draft = t.draft[:0]
+	link, values, clash := &t.first, 0, false
+	for i := range cells {
+		c := &cells[i]
+		col, err := b.column(t, *link, c)
+		switch {
+		case err != nil:
+		case col.seen == t.serial && col == &t.designated:
+			err = errTwoTimes
+		case col.seen == t.serial:
+			err = errTwice
+		case c.kind == 0 || col.count == 0 || col.kind == c.kind:
+		case c.kind.typ() == qwp.TypeDoubleArray && col.kind.typ() == qwp.TypeDoubleArray:
+			err = fmt.Errorf("the array has %d dimensions, and earlier rows have %d", c.kind.param(), col.kind.param())
+		default:
+			clash = true
+		}
+		if err != nil {
+			return invalid(t.asked, c.name, err)
+		}
+		if c.kind != 0 {
+			values++
+		}
+		*link, link, col.seen = col, &col.next, t.serial
+		t.draft = append(t.draft, newStep(c, col))
+	}
+	switch {
+	case len(cells) == 0:
+		return invalid(t.asked, "", errNoColumns)
+	case values > qwp.MaxColumns:
+		return invalid(t.asked, "", fmt.Errorf("the row has %d columns, and the server takes %d", values, qwp.MaxColumns))
+	}
+
+	t.columns = slices.DeleteFunc(t.columns, func(c *column) bool { return c.count == 0 })
+	if clash || len(t.columns)+values > qwp.MaxColumns && t.joining(t.draft)+len(t.columns) > qwp.MaxColumns {
+		b.closeBlock(t)
+		t.columns = t.columns[:0]
+	}
+	t.plan, t.draft = t.draft, t.plan
+	t.adopt()
+	return nil
+}
+
+func (t *table) joining(plan []step) (n int) {
+	for i := range plan {
+		if plan[i].op != opNull && plan[i].column.count == 0 {
+			n++
+		}
+	}
+	return n
+}
+
+// adopt adds the plan's new columns to the block, and sizes its rows.
+func (t *table) adopt() {
+	if t.owed, t.rowSize = 0, 0; t.rows == 0 {
+		t.owed = blockOverhead + t.nameSize
+	}
+	for i := range t.plan {
+		s := &t.plan[i]
+		if s.op == opNull {
+			continue
+		}
+		if col := s.column; col.count == 0 {
+			col.name, col.kind = s.name, s.kind
+			t.columns = append(t.columns, col)
+			t.owed += columnOverhead + len(s.name) + t.rows/8
+		}
+		t.rowSize += int(s.width)
+	}
+	const least = 3 // so that a full frame has fewer rows than a block may
+	t.rowSize = max(least, t.rowSize+(len(t.columns)+7)/8)
+}
+
+// column finds or makes the column for a cell. guess may be nil.
+func (b *Batch) column(t *table, guess *column, c *cell) (*column, error) {
+	switch {
+	case c.kind&designatedKind != 0:
+		return &t.designated, nil
+	case c.name == "":
+		return nil, fmt.Errorf("a column: %w", errEmptyName)
+	case guess != nil && same(guess.name, c.name):
+		return guess, nil
+	}
+	if col := t.known[c.name]; col != nil {
+		return col, nil
+	}
+	if err := wire.CheckColumnName(c.name, b.MaxNameLen); err != nil {
+		return nil, err
+	}
+	if t.known == nil {
+		t.known = map[string]*column{}
+	}
+	name := strings.Clone(c.name)
+	folded := wire.Fold(name)
+	col := t.known[folded]
+	if col == nil {
+		share := min(b.InitialSize, 4<<10)
+		b.InitialSize -= share
+		col = &column{name: name, data: make([]byte, 0, share)}
+	}
+	t.known[name], t.known[folded] = col, col
+	return col, nil
+}
+
+// restart empties the block and keeps the plan.
+func (t *table) restart() {
+	for _, c := range t.columns {
+		c.reset()
+	}
+	t.rows, t.planFrom, t.columns = 0, 0, t.columns[:0]
+	t.adopt()
+}
+
+func appendText(dst []byte, s string) []byte {
+	return append(binary.AppendUvarint(dst, uint64(len(s))), s...)
+}
+
+// encode appends the block. The designated timestamp goes last, which is where
+// the server then puts it in a new table.
+func (t *table) encode(dst []byte, ownDictionaries bool) []byte {
+	t.settle()
+	if i := slices.Index(t.columns, &t.designated); i >= 0 && i < len(t.columns)-1 {
+		t.columns = append(slices.Delete(t.columns, i, i+1), &t.designated)
+	}
+	n := 0
+	for _, c := range t.columns {
+		n += min(c.count, 1)
+	}
+	dst = binary.AppendUvarint(binary.AppendUvarint(appendText(dst, t.name), uint64(t.rows)), uint64(n))
+	for _, c := range t.columns {
+		if c.count > 0 {
+			dst = append(appendText(dst, c.name), byte(c.kind.typ()))
+		}
+	}
+	for _, c := range t.columns {
+		if c.count > 0 {
+			dst = c.encode(dst, t.rows, ownDictionaries)
+		}
+	}
+	return dst
+}

@@ -1,0 +1,182 @@
+package batch
+
+import (
+	"fmt"
+	"math"
+	"math/big"
+	"net/netip"
+	"time"
+	"unsafe"
+
+	"github.com/qferry/qferry/qwp"
+)
+
+// A Form is the Go type of a vector's elements.
+type Form uint8
+
+// The forms. Those before FormInt can be appended a run at a time.
+const (
+	FormFixed       Form = iota + 1 // bool, int8 to int64, float32 or float64, of just the wire type's width
+	FormString                      // a SYMBOL or VARCHAR
+	FormIndex                       // an int32 index into Dictionary; negative is null
+	FormTime                        // time.Time
+	FormInt                         // int
+	FormUint                        // an unsigned integer of Param bytes
+	FormRune                        // rune
+	FormUUID                        // [16]byte
+	FormAddr                        // netip.Addr
+	FormBytes                       // []byte
+	FormBig                         // big.Int
+	FormGeohash                     // uint64, of Param bits
+	FormDecimal                     // qwp.Decimal
+	FormDecimalText                 // string
+	FormArray1D                     // []float64
+	FormArray2D                     // [][]float64
+	FormArray3D                     // [][][]float64
+	FormArray                       // []float64, with its shape in Shapes
+)
+
+// A Vector locates one column's values in memory: the elements of a slice, or
+// one field of a slice of structs. It reads them through unsafe pointers, as
+// that is what lets one loop serve both, with no reflection and no allocation.
+// Whoever builds a Vector vouches that it describes the memory truly.
+type Vector struct {
+	Name       string
+	Designated bool
+	Type       qwp.Type
+	Form       Form
+	Param      int
+
+	// Element i is at Base + i*Stride + Offset. If Base is nil, the caller of
+	// Stage or AddRun gives it.
+	Base           unsafe.Pointer
+	Len            int
+	Stride, Offset uintptr
+	// Hops lead from there to the value, if it may be null.
+	Hops []Hop
+
+	Nulls      []bool
+	Dictionary []string
+	Shapes     [][]int
+}
+
+// A Hop leads through a pointer, or into a struct with a validity flag.
+type Hop struct {
+	Pointer bool
+	Valid   uintptr // the offset of the flag, if it is no pointer
+	Offset  uintptr // of what comes next, in the pointer's target or in the struct
+}
+
+// at returns the address of value i, or nil if that is null.
+func (v *Vector) at(base unsafe.Pointer, i int) unsafe.Pointer {
+	if v.Nulls != nil && v.Nulls[i] {
+		return nil
+	}
+	if v.Base != nil {
+		base = v.Base
+	}
+	p := unsafe.Add(base, uintptr(i)*v.Stride+v.Offset)
+	for _, h := range v.Hops {
+		if h.Pointer {
+			p = *(*unsafe.Pointer)(p)
+		}
+		if p == nil || !h.Pointer && !*(*bool)(unsafe.Add(p, h.Valid)) {
+			return nil
+		}
+		p = unsafe.Add(p, h.Offset)
+	}
+	if v.Form == FormIndex && *(*int32)(p) < 0 {
+		return nil
+	}
+	return p
+}
+
+func (v *Vector) kind() kind {
+	if v.Designated {
+		return kind(v.Type) | designatedKind
+	}
+	return kind(v.Type)
+}
+
+// load reads an unsigned integer of width bytes.
+func load(p unsafe.Pointer, width int) uint64 {
+	switch width {
+	case 1:
+		return uint64(*(*uint8)(p))
+	case 2:
+		return uint64(*(*uint16)(p))
+	case 4:
+		return uint64(*(*uint32)(p))
+	}
+	return *(*uint64)(p)
+}
+
+// Stage makes r row i of the vectors.
+func (r *Row) Stage(table string, vectors []Vector, base unsafe.Pointer, i int) {
+	r.Table(table)
+	for k := range vectors {
+		v := &vectors[k]
+		switch p := v.at(base, i); {
+		case p == nil && v.Designated: // the server's time
+		case p == nil:
+			r.Null(v.Name)
+		case v.Designated && v.Form == FormFixed:
+			r.AtTicks(v.Type, *(*int64)(p))
+		case v.Designated && v.Type == qwp.TypeTimestamp:
+			r.At(*(*time.Time)(p))
+		case v.Designated:
+			r.AtNano(*(*time.Time)(p))
+		default:
+			r.stage(v, p, i)
+		}
+	}
+}
+
+func (r *Row) stage(v *Vector, p unsafe.Pointer, i int) {
+	switch name := v.Name; v.Form {
+	case FormFixed:
+		r.small(name, v.Type, load(p, v.Param))
+	case FormString:
+		r.cells = append(r.cells, cell{name: name, text: *(*string)(p), kind: kind(v.Type)})
+	case FormIndex:
+		if n := int(*(*int32)(p)); n < len(v.Dictionary) {
+			r.Symbol(name, v.Dictionary[n])
+		} else {
+			r.Fail(name, fmt.Errorf("index %d is beyond the dictionary's %d entries", n, len(v.Dictionary)))
+		}
+	case FormTime:
+		r.Time(name, v.Type, *(*time.Time)(p))
+	case FormInt:
+		r.Int(name, v.Type, int64(*(*int)(p)))
+	case FormUint:
+		n := load(p, v.Param)
+		if n > math.MaxInt64 {
+			r.Fail(name, fmt.Errorf("%d is too large for a LONG", n))
+		}
+		r.small(name, v.Type, n)
+	case FormRune:
+		r.Char(name, *(*rune)(p))
+	case FormUUID:
+		r.UUID(name, *(*[16]byte)(p))
+	case FormAddr:
+		r.IPv4(name, *(*netip.Addr)(p))
+	case FormBytes:
+		r.Binary(name, *(*[]byte)(p))
+	case FormBig:
+		r.Long256(name, (*big.Int)(p))
+	case FormGeohash:
+		r.Geohash(name, *(*uint64)(p), v.Param)
+	case FormDecimal:
+		r.Decimal(name, v.Type, *(*qwp.Decimal)(p))
+	case FormDecimalText:
+		r.DecimalText(name, *(*string)(p))
+	case FormArray1D:
+		r.Array1D(name, *(*[]float64)(p))
+	case FormArray2D:
+		r.Array2D(name, *(*[][]float64)(p))
+	case FormArray3D:
+		r.Array3D(name, *(*[][][]float64)(p))
+	case FormArray:
+		r.Array(name, v.Shapes[i], *(*[]float64)(p))
+	}
+}
