@@ -124,7 +124,7 @@ func (l *loop) lost(cause error, urgent bool) {
 		o.since = time.Now()
 		l.log(slog.LevelWarn, "no connection; rows are kept until there is one", slog.Any("error", cause))
 	}
-	long := time.Since(o.since) >= cmp.Or(l.cfg.AckTimeout, time.Minute) && l.slot.State().Pending.Bytes > 0
+	long := time.Since(o.since) >= l.cfg.AckTimeout && l.slot.State().Pending.Bytes > 0
 	if !o.reported && (urgent || long) {
 		o.reported = true
 		l.hub.Report(e, nil)

@@ -179,6 +179,12 @@ func (f *Ferry) Start(ctx context.Context, mode config.InitialConnect, lifetime 
 // Name returns the slot's name.
 func (f *Ferry) Name() string { return f.name }
 
+// Empty reports whether closing the ferry now would leave nothing behind.
+func (f *Ferry) Empty() bool {
+	st := f.slot.State()
+	return st.Acked == st.Last && !f.abandoned.pending.Load()
+}
+
 // Halted returns the reason why the ferry has stopped for good, or nil.
 func (f *Ferry) Halted() error {
 	if err := f.halted.Load(); err != nil {
@@ -189,7 +195,10 @@ func (f *Ferry) Halted() error {
 
 func (f *Ferry) halt(e *rejection.Error) {
 	e.Policy, e.Outcome = rejection.Terminal, rejection.Halted
-	note := slot.Halt{Category: e.Category, Message: e.Message, From: e.From, To: e.To, RejectedFSN: e.RejectedFSN}
+	note := slot.Halt{
+		Category: e.Category, Message: e.Message, From: e.From, To: e.To, RejectedFSN: e.RejectedFSN,
+		Tables: e.Tables, Rows: e.RowCount,
+	}
 	if e.Err != nil {
 		note.Cause = e.Err.Error()
 	}

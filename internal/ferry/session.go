@@ -197,10 +197,8 @@ var errOutOfTurn = errors.New("the server refused a frame without answering earl
 // and closes it when the session is over.
 func (s *session) watch(ctx context.Context, lifetime time.Duration) {
 	defer s.conn.Shutdown()
-	timeout, period := s.cfg.AckTimeout, time.Minute
-	if timeout > 0 {
-		period = max(min(period, timeout/4), time.Millisecond)
-	}
+	timeout := s.cfg.AckTimeout
+	period := min(timeout/4, time.Minute)
 	tick := time.NewTimer(period)
 	defer tick.Stop()
 	var old <-chan time.Time
@@ -226,9 +224,10 @@ func (s *session) watch(ctx context.Context, lifetime time.Duration) {
 		quiet := time.Since(s.conn.LastSent())
 		s.mu.Lock()
 		idle, unheard := s.window.idle(), time.Since(s.lastHeard)
+		s.window.paused = !s.window.answered() && (s.window.paused || unheard >= period)
 		s.mu.Unlock()
 		left := period
-		if !idle && timeout > 0 {
+		if !idle {
 			if left = timeout - min(quiet, unheard); left <= 0 {
 				s.fail(link.ErrTimeout)
 				return

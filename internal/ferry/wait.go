@@ -39,7 +39,7 @@ func (c Claim) Wait(ctx context.Context) error {
 	if f == nil || c.To < c.From {
 		return nil
 	}
-	err := f.await(ctx, c.To)
+	err := f.Await(ctx, c.To)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	rejected := c.verdict()
@@ -52,9 +52,10 @@ func (c Claim) Wait(ctx context.Context) error {
 }
 
 // Drain waits until every whole group now in the slot is resolved.
-func (f *Ferry) Drain(ctx context.Context) error { return f.await(ctx, f.slot.State().Committed) }
+func (f *Ferry) Drain(ctx context.Context) error { return f.Await(ctx, f.slot.State().Committed) }
 
-func (f *Ferry) await(ctx context.Context, fsn int64) error {
+// Await waits until the frames up to fsn are resolved.
+func (f *Ferry) Await(ctx context.Context, fsn int64) error {
 	for {
 		f.mu.Lock()
 		if f.mu.acked >= fsn {

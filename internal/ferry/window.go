@@ -39,6 +39,9 @@ type window struct {
 	// at one group, so that the same bytes are not sent over and over, and so
 	// that a dropped connection can be blamed on the right frame.
 	unanswered, allowance int64
+	// paused stops new groups until the next OK. Writing counts as progress, so
+	// a trickle of rows would otherwise hide a server that never answers.
+	paused bool
 }
 
 const unlimited = math.MaxInt64 / 2
@@ -67,6 +70,9 @@ func (w *window) send(msgs []message) {
 
 // room returns how many more bytes and messages may precede the start of a group.
 func (w *window) room() (bytes int64, messages int) {
+	if w.paused {
+		return 0, 0
+	}
 	return w.allowance - w.unanswered, maxMessages - (len(w.queue) - w.head)
 }
 
@@ -80,7 +86,7 @@ func (w *window) ok(seq int64, tables []qwp.TableTxn) (progress, error) {
 	if seq < 0 || seq >= w.next() {
 		return progress{to: noFrame}, errNeverSent
 	}
-	for ; w.accepted <= seq; w.accepted++ {
+	for w.paused = w.paused && seq < w.accepted; w.accepted <= seq; w.accepted++ {
 		size := int64(w.at(w.accepted).size)
 		w.unanswered, w.allowance = w.unanswered-size, min(unlimited, w.allowance+size)
 	}

@@ -16,6 +16,7 @@ type Frame struct {
 	Amount
 	Role    Role
 	Damaged bool
+	File    string // "" if it is missing
 	// Data is the QWP message, or what is left of damaged frames. It and Head
 	// point into a mapping: they last until the cursor is next used, and may be
 	// touched only inside [vfs.Guard].
@@ -133,14 +134,18 @@ func (c *Cursor) step() (*Frame, error) {
 		if g, ok := c.gapAt(at.off); ok {
 			*f = Frame{
 				From: fsn, To: fsn + g.frames - 1, Amount: Amount{g.rows, int64(g.end - g.off)},
-				Role: g.role, Damaged: true, Data: c.data[min(g.off, len(c.data)):min(g.end, len(c.data))],
+				Role: g.role, Damaged: true, File: at.seg.name,
+				Data: c.data[min(g.off, len(c.data)):min(g.end, len(c.data))],
 			}
 			at.off, at.frames, at.rows = g.end, at.frames+g.frames, at.rows+g.rows
 			return f, nil
 		}
 		if payload, head, rows, ok := intactAt(c.data, at.off); ok {
 			size := segment.FrameOverhead + len(payload)
-			*f = Frame{From: fsn, To: fsn, Amount: Amount{rows, int64(size)}, Role: roleOf(head.Flags), Data: payload, Head: head}
+			*f = Frame{
+				From: fsn, To: fsn, Amount: Amount{rows, int64(size)},
+				Role: roleOf(head.Flags), File: at.seg.name, Data: payload, Head: head,
+			}
 			at.off, at.frames, at.rows = at.off+size, at.frames+1, at.rows+rows
 			return f, nil
 		}
@@ -232,6 +237,9 @@ func (s *Slot) Walk(from, to int64, visit Visitor) error {
 	}
 	c := &Cursor{slot: s, want: from, open: true}
 	return c.walk(func(f *Frame, d *Dictionary) error {
+		if f.From > to { // a live owner has removed those before it
+			return errStop
+		}
 		if err := visit(f, d); err != nil || f.To < to {
 			return err
 		}

@@ -72,3 +72,29 @@ func (s *Slot) OpenGroup() (Span, error) {
 	})
 	return sp, err
 }
+
+// A Damage is a run of unresolved frames that cannot be read.
+type Damage struct {
+	File     string
+	From, To int64
+	Rows     int64
+}
+
+// KnownDamage lists the damage that opening the slot happened to find.
+func (s *Slot) KnownDamage() (all []Damage) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, g := range s.mu.segs {
+		gaps, hidden := g.gaps, int64(0)
+		if g.name == "" && !s.live {
+			gaps = []gap{{frames: g.frames, rows: g.rows}}
+		}
+		for _, gap := range gaps {
+			from := g.base + gap.after + hidden
+			if hidden += gap.frames; gap.frames > 0 && from+gap.frames > s.mu.acked+1 {
+				all = append(all, Damage{g.name, max(from, s.mu.acked+1), from + gap.frames - 1, gap.rows})
+			}
+		}
+	}
+	return all
+}

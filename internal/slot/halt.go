@@ -17,6 +17,8 @@ type Halt struct {
 	From        int64              `json:"from"`
 	To          int64              `json:"to"`
 	RejectedFSN int64              `json:"rejected_fsn"`
+	Tables      []string           `json:"tables,omitempty"`
+	Rows        int64              `json:"rows"`
 }
 
 // NoteHalt stores h until [Slot.ClearHalt].

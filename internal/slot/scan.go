@@ -224,7 +224,7 @@ func (sc scan) fit(frames, rows int64) []gap {
 	i := slices.IndexFunc(gaps, func(g gap) bool { return !g.single })
 	if frames > 0 {
 		if i < 0 { // the end of the segment is gone
-			i, gaps = len(gaps), append(gaps, gap{off: sc.end, end: sc.end})
+			i, gaps = len(gaps), append(gaps, gap{off: sc.end, end: sc.end, after: sc.frames})
 		}
 		gaps[i].frames += frames
 	}

@@ -1,0 +1,44 @@
+package sender
+
+import "time"
+
+// Stats is a snapshot of a slot. Counters run from when it was opened. They
+// balance:
+//
+//	RowsPublished + RowsRecovered = RowsAcked + RowsRejected + RowsLost + BacklogRows
+type Stats struct {
+	RowsPublished int64 // flushed, or left to Close
+	RowsRecovered int64 // found in the slot, from an earlier process
+	RowsAcked     int64 // accepted by the server
+	RowsRejected  int64 // retired: archived, or discarded if there is no destination
+	RowsLost      int64 // dropped by drop_oldest, destroyed by damage, or lost in Close
+
+	BacklogRows   int64         // in the slot, and not yet resolved
+	BacklogBytes  int64         // of their frames
+	BufferBytes   int64         // of the slot's segments, which is what the limit applies to
+	BufferLimit   int64         // sf_max_total_bytes
+	OldestPending time.Duration // about how long the oldest of them has waited
+	PublishedFSN  int64         // the newest frame that may be sent; -1 before the first
+	ResolvedFSN   int64         // every frame up to it is accepted or retired
+
+	Connected bool
+	Halted    bool
+	// Stall is why rows are not moving, or nil. It holds a *rejection.Error.
+	Stall error
+
+	Reconnects        int64 // connections after the first
+	FramesReplayed    int64 // sent more than once by this process
+	BackpressureWaits int64 // calls that had to wait for room
+	Archives          int64 // written
+	ArchivesPruned    int64 // removed by dlq_max_bytes or dlq_max_age_millis
+	DamagedFrames     int64 // found corrupt or missing
+	DamagedFiles      int64 // set aside when the slot was opened
+	UncleanShutdown   bool  // the slot's last sender did not close it
+
+	// DroppedNotifications counts what a slow handler, listener or logger missed.
+	DroppedNotifications int64
+}
+
+// Stats may be called from any goroutine, also after Close. For a lease it
+// describes the whole slot, other leases' rows included.
+func (s *Sender) Stats() Stats { return Stats(s.handle().Stats()) }
