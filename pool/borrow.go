@@ -1,0 +1,175 @@
+package pool
+
+import (
+	"context"
+	"fmt"
+	"hash/fnv"
+	"log/slog"
+	"time"
+
+	"github.com/qferry/qferry/internal/config"
+	"github.com/qferry/qferry/internal/writer"
+	"github.com/qferry/qferry/sender"
+)
+
+// ErrExhausted means that no sender came free within acquire_timeout_ms. It also
+// matches [sender.ErrBackpressure].
+var ErrExhausted = fmt.Errorf("%w: every sender of the pool is in use", sender.ErrBackpressure)
+
+// Borrow leases a sender, waiting up to acquire_timeout_ms for one. Its Close
+// puts its finished rows into the slot and gives it back; a transaction must be
+// committed with Flush first. Halted slots are passed over, and if all are
+// halted the error is [sender.ErrHalted].
+func (p *Pool) Borrow(ctx context.Context) (*sender.Sender, error) { return p.borrow(ctx, nil) }
+
+// BorrowKey is Borrow for the one slot that key belongs to, so that a key's rows
+// stay in order, also across restarts with the same sender_pool_max. The slot is
+// the key's FNV-1a-64 hash modulo that. A key whose slot is halted gets
+// [sender.ErrHalted]; it is never moved.
+func (p *Pool) BorrowKey(ctx context.Context, key string) (*sender.Sender, error) {
+	h := fnv.New64a()
+	_, _ = h.Write([]byte(key))
+	return p.borrow(ctx, p.members[h.Sum64()%uint64(len(p.members))])
+}
+
+func (p *Pool) borrow(ctx context.Context, want *member) (*sender.Sender, error) {
+	for {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		g := p.ask(ctx, want)
+		if g.open == nil {
+			return (*sender.Sender)(g.lease), g.err
+		}
+		g, others := p.openFor(ctx, g.open)
+		if g.err == nil || want != nil || !others {
+			return (*sender.Sender)(g.lease), g.err
+		}
+		p.hub.Log(slog.LevelWarn, "the pool cannot grow", slog.Any("error", g.err))
+	}
+}
+
+// ask takes a slot, or waits for its turn.
+func (p *Pool) ask(ctx context.Context, want *member) grant {
+	p.mu.Lock()
+	g, ok := p.offer(want)
+	if ok || p.cfg.AcquireTimeout == 0 {
+		if p.mu.Unlock(); !ok {
+			g.err = ErrExhausted
+		}
+		return g
+	}
+	w := p.enqueue(want, time.Now().Add(p.cfg.AcquireTimeout))
+	p.armTimer()
+	p.mu.Unlock()
+
+	select {
+	case g = <-w.answer:
+	case <-ctx.Done():
+		p.mu.Lock()
+		if w.queued {
+			p.answer(w, grant{err: ctx.Err()})
+		}
+		p.mu.Unlock()
+		g = <-w.answer // a lease that came first is still good
+	}
+	p.spare.Put(w)
+	return g
+}
+
+// offer answers a borrower at once if it can. It needs p.mu.
+func (p *Pool) offer(want *member) (grant, bool) {
+	if p.closed {
+		return grant{err: sender.ErrClosed}, true
+	}
+	m, err := p.take(want)
+	if m == nil {
+		return grant{err: err}, err != nil
+	}
+	p.tasks.Add(1) // until the member is given back
+	if m.core == nil {
+		return grant{open: m}, true
+	}
+	return p.lend(m), true
+}
+
+func (p *Pool) lend(m *member) grant {
+	m.state, m.lease = leased, m.core.NewHandle((*lender)(m), true)
+	return grant{lease: m.lease}
+}
+
+// dispatch serves waiters, in order, from whatever is available. It needs p.mu.
+func (p *Pool) dispatch() {
+	for w := p.first; w != nil && p.available(); {
+		next := w.next
+		if g, ok := p.offer(w.want); ok {
+			p.answer(w, g)
+		}
+		w = next
+	}
+}
+
+// armTimer needs p.mu. Deadlines are in the order of the queue, so one timer
+// serves all.
+func (p *Pool) armTimer() {
+	if p.armed || p.first == nil {
+		return
+	}
+	if p.armed = true; p.timer == nil {
+		p.timer = time.AfterFunc(time.Until(p.first.deadline), p.expire)
+	} else {
+		p.timer.Reset(time.Until(p.first.deadline))
+	}
+}
+
+func (p *Pool) expire() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for p.first != nil && time.Until(p.first.deadline) <= 0 {
+		p.answer(p.first, grant{err: ErrExhausted})
+	}
+	p.armed = false
+	p.armTimer()
+}
+
+// openFor opens a member for a borrower. After an error, others says whether the
+// pool has slots that the borrower might have instead.
+func (p *Pool) openFor(ctx context.Context, m *member) (g grant, others bool) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(p.life, cancel)()
+	core, err := writer.Open(ctx, p.cfg, m.name, p.hub, config.ConnectAsync, p.cfg.MaxLifetime)
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err == nil {
+		m.core, m.unchecked, m.stall = core, false, nil
+		if !p.closed {
+			return p.lend(m), false
+		}
+	}
+	defer p.tasks.Done()
+	if m.state = vacant; p.closed {
+		return grant{err: sender.ErrClosed}, false
+	}
+	m.shunned = p.usable() > 0 && ctx.Err() == nil
+	p.dispatch()
+	return grant{err: err}, m.shunned
+}
+
+// A lender is a member as its lease sees it.
+type lender member
+
+func (l *lender) Patience() time.Duration        { return l.pool.cfg.AppendDeadline }
+func (l *lender) Returned(context.Context) error { return nil }
+
+func (l *lender) Return(_ context.Context, h *writer.Handle) error {
+	m, p := (*member)(l), l.pool
+	err, now := writer.Join(m.core.Halted(), h.Untold()), time.Now()
+	p.mu.Lock()
+	p.rest(m, now)
+	p.dispatch()
+	p.mu.Unlock()
+	p.tasks.Done()
+	return err
+}

@@ -1,0 +1,95 @@
+package pool
+
+import (
+	"errors"
+	"io/fs"
+	"log/slog"
+	"path/filepath"
+	"time"
+
+	"github.com/qferry/qferry/internal/config"
+	"github.com/qferry/qferry/internal/orphans"
+	"github.com/qferry/qferry/internal/slot"
+	"github.com/qferry/qferry/internal/writer"
+)
+
+// housekeep closes slots that are not needed, and opens those that hold rows.
+func (p *Pool) housekeep() {
+	tick := time.NewTicker(p.cfg.HousekeeperInterval)
+	defer tick.Stop()
+	for {
+		select {
+		case <-p.life.Done():
+			return
+		case <-tick.C:
+		}
+		p.adopt()
+		for p.cfg.IdleTimeout > 0 && p.shrink() {
+		}
+	}
+}
+
+// adopt opens the pool's slots in which an earlier process left rows. They join
+// the idle ones, so a borrower need not wait for their backlog.
+func (p *Pool) adopt() {
+	for _, m := range p.members {
+		p.mu.Lock()
+		m.shunned = false
+		p.dispatch()
+		look := m.unchecked && m.state == vacant && !p.closed
+		if look {
+			m.state = busy
+		}
+		p.mu.Unlock()
+		if !look {
+			continue
+		}
+
+		core, err := p.openLeftover(m)
+		p.mu.Lock()
+		told := m.stall != nil
+		m.state, m.core, m.unchecked, m.stall = vacant, core, err != nil, nil
+		if core != nil {
+			p.rest(m, time.Now())
+		} else if err != nil && !errors.Is(err, slot.ErrLocked) { // its holder may yet exit
+			e := orphans.Unopened(m.name, err)
+			if m.stall = e; !told {
+				p.hub.Report(e, nil)
+			}
+		}
+		p.dispatch()
+		p.mu.Unlock()
+	}
+}
+
+// openLeftover returns nil, nil if the slot holds nothing.
+func (p *Pool) openLeftover(m *member) (*writer.Core, error) {
+	folder, err := slot.Probe(p.cfg.FS, filepath.Join(p.cfg.Dir, m.name))
+	if errors.Is(err, fs.ErrNotExist) || err == nil && !folder.Segments {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	cfg := *p.cfg
+	cfg.LockWait = 0
+	return writer.Open(p.life, &cfg, m.name, p.hub, config.ConnectAsync, cfg.MaxLifetime)
+}
+
+// shrink closes one surplus slot, and reports whether there was one.
+func (p *Pool) shrink() bool {
+	p.mu.Lock()
+	m := p.surplus(time.Now().Add(-p.cfg.IdleTimeout), p.cfg.PoolMin)
+	p.mu.Unlock()
+	if m == nil {
+		return false
+	}
+	if err := m.core.Close(p.life, 0); err != nil {
+		p.hub.Log(slog.LevelWarn, "an idle slot did not close cleanly", slog.Any("error", err))
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.retired.AddCounters(m.core.Stats())
+	m.state, m.core = vacant, nil
+	p.dispatch()
+	return true
+}

@@ -1,0 +1,287 @@
+// Package pool shares senders among goroutines.
+//
+// A [Pool] keeps between sender_pool_min and sender_pool_max slots open, each
+// with a connection, and leases them out first come, first served:
+//
+//	err := p.Do(ctx, func(s *sender.Sender) error {
+//		return s.Table("clicks").Symbol("page", page).AtNow(ctx)
+//	})
+//
+// Each lease is a fresh [sender.Sender]. Nothing passes from one to the next: no
+// half-built row, no open transaction, no error. A rejection belongs to the lease
+// that wrote the rows, and a [sender.Receipt] outlasts its lease, so give the
+// sender back first and wait for the server afterwards.
+//
+// Rows keep their order within a slot. [Pool.BorrowKey] always gives one key the
+// same slot.
+//
+// With sf_dir, a pool also delivers what an earlier, perhaps larger, pool left.
+package pool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/qferry/qferry/internal/config"
+	"github.com/qferry/qferry/internal/ferry"
+	"github.com/qferry/qferry/internal/link"
+	"github.com/qferry/qferry/internal/notify"
+	"github.com/qferry/qferry/internal/orphans"
+	"github.com/qferry/qferry/internal/vfs"
+	"github.com/qferry/qferry/internal/writer"
+	"github.com/qferry/qferry/sender"
+)
+
+// A Pool is safe for concurrent use.
+type Pool struct {
+	cfg     *config.Config
+	hub     *notify.Hub
+	orphans *orphans.Drainers
+	life    context.Context // ends when Close begins
+	end     context.CancelFunc
+	tasks   sync.WaitGroup // the housekeeper, borrowers opening a slot, and leases
+	done    chan struct{}  // closed when Close has finished
+
+	mu sync.Mutex
+	roster
+	closed  bool
+	timer   *time.Timer // for the longest waiter
+	armed   bool
+	retired ferry.Stats // of slots that have been closed
+}
+
+// Open opens sender_pool_min slots. The first connects as [sender.Connect] does,
+// unless lazy_connect is on; all others connect in the background, so that
+// borrowing never waits for the network.
+func Open(ctx context.Context, conf string, opts ...sender.Option) (*Pool, error) {
+	cfg, err := config.Parse(conf, opts...)
+	if err != nil {
+		return nil, err
+	}
+	p := &Pool{cfg: cfg, hub: notify.New(cfg), done: make(chan struct{})}
+	p.life, p.end = context.WithCancel(context.WithoutCancel(ctx))
+	for i := range cfg.PoolMax {
+		p.members = append(p.members, &member{pool: p, name: cfg.SenderID + "-" + strconv.Itoa(i)})
+	}
+	if err := p.start(ctx); err != nil {
+		p.end()
+		for _, m := range p.members {
+			if m.core != nil {
+				err = errors.Join(err, m.core.Close(ctx, 0))
+			}
+		}
+		p.hub.Close(ctx)
+		return nil, err
+	}
+	writer.WarnOfNoArchives(cfg, p.hub)
+	p.orphans = orphans.Start(ctx, cfg, p.hub, p.claim)
+	p.tasks.Go(p.housekeep)
+	return p, nil
+}
+
+func (p *Pool) start(ctx context.Context) error {
+	cfg := p.cfg
+	if cfg.PoolMin == 0 { // no slot will check these now
+		if _, err := link.NewDialer(cfg, nil); err != nil {
+			return err
+		}
+		if _, err := ferry.OpenArchives(cfg, p.members[0].name, p.hub); err != nil {
+			return err
+		}
+		if cfg.Dir != "" {
+			if err := vfs.MkdirAll(cfg.FS, cfg.Dir); err != nil {
+				return err
+			}
+		}
+	}
+	for i, m := range p.members[:cfg.PoolMin] {
+		mode := config.ConnectAsync
+		if i == 0 && !cfg.LazyConnect {
+			mode = cfg.InitialConnect
+		}
+		core, err := writer.Open(ctx, cfg, m.name, p.hub, mode, cfg.MaxLifetime)
+		if err != nil {
+			return err
+		}
+		m.core = core
+		p.rest(m, time.Now())
+	}
+	for _, m := range p.members[cfg.PoolMin:] {
+		m.unchecked = cfg.Dir != ""
+	}
+	p.adopt()
+	return nil
+}
+
+// claim says what a folder in sf_dir is to the pool.
+func (p *Pool) claim(name string) orphans.Claim {
+	if slices.ContainsFunc(p.members, func(m *member) bool { return m.name == name }) {
+		return orphans.InUse
+	}
+	rest, ours := strings.CutPrefix(name, p.cfg.SenderID+"-")
+	if _, err := strconv.ParseUint(strings.TrimPrefix(rest, "ingest-"), 10, 32); ours && err == nil {
+		return orphans.Own
+	}
+	return orphans.Sibling
+}
+
+// Do leases a sender for as long as f runs. If f returns nil, Do flushes, which
+// commits a transaction. If f fails or panics, Do calls Rollback. Either way it
+// gives the sender back.
+func (p *Pool) Do(ctx context.Context, f func(*sender.Sender) error) (err error) {
+	s, err := p.Borrow(ctx)
+	if err != nil {
+		return err
+	}
+	flushed := false
+	defer func() {
+		if !flushed {
+			_ = s.Rollback() // its errors are Close's too, or stop the next append
+		}
+		if closeErr := s.Close(ctx); closeErr != nil && !errors.Is(err, closeErr) {
+			err = errors.Join(err, closeErr)
+		}
+	}()
+	if err = f(s); err == nil {
+		err = s.Flush(ctx)
+		if errors.Is(err, sender.ErrClosed) && p.life.Err() == nil {
+			err = nil // f gave the sender back itself
+		}
+		flushed = err == nil
+	}
+	return err
+}
+
+// Drain waits until all that has been flushed so far, to any slot, is accepted
+// or retired, and so is all that earlier processes left. Rejections go to the
+// leases and the handler; Drain reports only slots that cannot go on.
+func (p *Pool) Drain(ctx context.Context) error {
+	type goal struct {
+		core *writer.Core
+		fsn  int64
+	}
+	var goals []goal
+	var errs []error
+	p.mu.Lock()
+	closed := p.closed
+	for _, m := range p.members {
+		if m.core != nil {
+			goals = append(goals, goal{m.core, m.core.Stats().PublishedFSN})
+		}
+		errs = append(errs, m.stall)
+	}
+	p.mu.Unlock()
+	if closed {
+		return sender.ErrClosed
+	}
+	for _, g := range goals {
+		if errs = append(errs, g.core.Await(ctx, g.fsn)); ctx.Err() != nil && errs[len(errs)-1] != nil {
+			return errors.Join(errs...)
+		}
+	}
+	if errs = append(errs, p.orphans.Wait(ctx)); p.life.Err() != nil {
+		errs = append(errs, sender.ErrClosed)
+	}
+	return errors.Join(errs...)
+}
+
+// Stats describes a pool.
+type Stats struct {
+	// Stats sums all slots, closed and adopted ones too. Connected and Halted are
+	// true if they are of any. The FSNs have no meaning here, and are -1.
+	sender.Stats
+
+	Leased  int // senders that are out
+	Idle    int // open slots that could be leased
+	Waiting int // calls waiting for one
+}
+
+// Stats returns a snapshot. It may be called after Close.
+func (p *Pool) Stats() Stats {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	sum := p.retired
+	s := Stats{Waiting: p.waiting}
+	for _, m := range p.members {
+		if m.core == nil {
+			sum.Add(ferry.Stats{Stall: m.stall})
+			continue
+		}
+		sum.Add(m.core.Stats())
+		if m.state == leased {
+			s.Leased++
+		} else if m.state == idle && m.core.Halted() == nil && !p.closed {
+			s.Idle++
+		}
+	}
+	p.orphans.AddTo(&sum)
+	sum.PublishedFSN, sum.ResolvedFSN, sum.DroppedNotifications = -1, -1, p.hub.Dropped()
+	s.Stats = sender.Stats(sum)
+	return s
+}
+
+// Close wakes waiting borrowers with [sender.ErrClosed] and ends the leases that
+// are out, keeping their finished rows. It then closes every slot as
+// [sender.Sender.Close] does, all within one close_flush_timeout_millis. Later
+// calls return nil.
+func (p *Pool) Close(ctx context.Context) error {
+	p.mu.Lock()
+	again := p.closed
+	p.closed = true
+	var leases []*writer.Handle
+	if !again {
+		p.end()
+		p.failAll(sender.ErrClosed)
+		if p.timer != nil {
+			p.timer.Stop()
+		}
+		for _, m := range p.members {
+			if m.lease != nil {
+				leases = append(leases, m.lease)
+			}
+		}
+	}
+	p.mu.Unlock()
+	if again {
+		return writer.Finished(ctx, p.done)
+	}
+
+	deadline := time.Now().Add(p.cfg.CloseTimeout)
+	grace, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	err := each(leases, func(h *writer.Handle) error { return h.Evict(grace) })
+	p.tasks.Wait()
+
+	closers := []func(context.Context, time.Duration) error{p.orphans.Close}
+	for _, m := range p.members { // nothing changes them any more
+		if m.core != nil {
+			closers = append(closers, m.core.Close)
+		}
+	}
+	err = errors.Join(err, each(closers, func(shut func(context.Context, time.Duration) error) error {
+		return shut(ctx, time.Until(deadline))
+	}))
+	close(p.done)
+	p.hub.Close(ctx)
+	if err != nil {
+		return fmt.Errorf("close pool: %w", err)
+	}
+	return nil
+}
+
+// each calls f for all items at once.
+func each[T any](items []T, f func(T) error) error {
+	errs := make([]error, len(items))
+	var wg sync.WaitGroup
+	for i, item := range items {
+		wg.Go(func() { errs[i] = f(item) })
+	}
+	wg.Wait()
+	return errors.Join(errs...)
+}

@@ -1,0 +1,182 @@
+package pool
+
+import (
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/qferry/qferry/internal/writer"
+)
+
+type state uint8
+
+const (
+	vacant state = iota // the slot is not open
+	busy                // someone is opening or closing it
+	idle
+	leased
+)
+
+// A member is one of the pool's slots. All but pool and name is guarded by
+// Pool.mu.
+type member struct {
+	pool *Pool
+	name string
+
+	state state
+	core  *writer.Core
+	lease *writer.Handle
+	since time.Time // idle
+	// unchecked means that an earlier process may have left rows in it.
+	unchecked bool
+	// shunned means that it failed to open since the housekeeper's last round.
+	shunned bool
+	stall   error // why rows in it are not being delivered
+}
+
+func (m *member) halted() error {
+	if m.core == nil {
+		return nil
+	}
+	return m.core.Halted()
+}
+
+// A waiter is a borrower in the queue.
+type waiter struct {
+	want       *member // nil for any
+	deadline   time.Time
+	prev, next *waiter
+	queued     bool
+	answer     chan grant // has room for the one answer
+}
+
+// A grant is a lease, a member that the borrower must open first, or a refusal.
+type grant struct {
+	lease *writer.Handle
+	open  *member
+	err   error
+}
+
+// A roster decides who gets which slot. It is plain state. It never leaves a
+// waiter and a slot that would suit it both waiting, so a newcomer that finds a
+// slot jumps no queue.
+type roster struct {
+	members     []*member
+	idle        []*member // the most recently used last, so that the others age
+	first, last *waiter
+	waiting     int
+	spare       sync.Pool // of *waiter
+}
+
+// take claims a member for a borrower who wants that one, or any if it is nil. It
+// returns nil, nil if the borrower must wait.
+func (r *roster) take(want *member) (*member, error) {
+	if want != nil {
+		if err := want.halted(); err != nil || want.state == busy || want.state == leased {
+			return nil, err
+		}
+		r.wake(want)
+		return want, nil
+	}
+	for _, m := range slices.Backward(r.idle) {
+		if m.halted() == nil {
+			r.wake(m)
+			return m, nil
+		}
+	}
+	hope := false
+	for _, m := range r.members {
+		if m.state == vacant && !m.shunned {
+			m.state = busy
+			return m, nil
+		}
+		hope = hope || m.halted() == nil
+	}
+	if hope {
+		return nil, nil
+	}
+	var errs []error
+	for _, m := range r.members {
+		errs = append(errs, m.halted())
+	}
+	return nil, errors.Join(errs...)
+}
+
+// wake makes an idle or vacant member busy.
+func (r *roster) wake(m *member) {
+	if i := slices.Index(r.idle, m); i >= 0 {
+		r.idle = slices.Delete(r.idle, i, i+1)
+	}
+	m.state = busy
+}
+
+func (r *roster) rest(m *member, now time.Time) {
+	m.state, m.lease, m.since, r.idle = idle, nil, now, append(r.idle, m)
+}
+
+// usable counts the members that are open, or about to be, and not halted.
+func (r *roster) usable() (n int) {
+	for _, m := range r.members {
+		if m.state != vacant && m.halted() == nil {
+			n++
+		}
+	}
+	return n
+}
+
+// surplus claims a member that has been idle since before cutoff, has nothing
+// left to deliver, and is not needed to keep least open.
+func (r *roster) surplus(cutoff time.Time, least int) *member {
+	for _, m := range r.idle {
+		if m.since.Before(cutoff) && m.halted() == nil && m.core.Empty() && r.usable() > least {
+			r.wake(m)
+			return m
+		}
+	}
+	return nil
+}
+
+func (r *roster) enqueue(want *member, deadline time.Time) *waiter {
+	w, _ := r.spare.Get().(*waiter)
+	if w == nil {
+		w = &waiter{answer: make(chan grant, 1)}
+	}
+	w.want, w.deadline, w.prev, w.next, w.queued = want, deadline, r.last, nil, true
+	if r.last == nil {
+		r.first = w
+	} else {
+		r.last.next = w
+	}
+	r.last = w
+	r.waiting++
+	return w
+}
+
+// answer takes w out of the queue.
+func (r *roster) answer(w *waiter, g grant) {
+	if w.prev == nil {
+		r.first = w.next
+	} else {
+		w.prev.next = w.next
+	}
+	if w.next == nil {
+		r.last = w.prev
+	} else {
+		w.next.prev = w.prev
+	}
+	w.queued = false
+	r.waiting--
+	w.answer <- g
+}
+
+func (r *roster) failAll(err error) {
+	for r.first != nil {
+		r.answer(r.first, grant{err: err})
+	}
+}
+
+// available reports whether any member could be handed out, or refused as halted.
+func (r *roster) available() bool {
+	return len(r.idle) > 0 || slices.ContainsFunc(r.members, func(m *member) bool { return m.state == vacant })
+}
