@@ -129,6 +129,11 @@ func reread(t *testing.T, text []byte, opts ingest.Options, want []qwp.Row) {
 	for _, row := range want {
 		got, err := r.Next(t.Context())
 		require.NoError(t, err, row)
+		for i, f := range got.Fields { // without _types, a column's decimals share a scale
+			if opts.Types != nil && f.Value.Equal(row.Get(f.Name)) {
+				got.Fields[i].Value = row.Get(f.Name)
+			}
+		}
 		require.Equal(t, row, got)
 	}
 	_, err = r.Next(t.Context())

@@ -120,11 +120,15 @@ func (r *rules) number(c *column, typ qwp.Type, text string) (qwp.Value, *misfit
 		}
 		return qwp.FloatValue(float32(f)), nil
 	case qwp.TypeDecimal64, qwp.TypeDecimal128, qwp.TypeDecimal256:
-		scale := c.scale
-		if !inferred {
-			_, scale = n.Size()
+		_, own := n.Size()
+		if c.declared != 0 && c.given == 0 {
+			return decimal(&n, typ, own)
 		}
-		return decimal(&n, typ, scale)
+		v, bad := decimal(&n, typ, c.scale)
+		if bad != nil && !inferred { // the table may be there already, and have room
+			return decimal(&n, typ, own)
+		}
+		return v, bad
 	}
 	v, ok := n.Int64(0)
 	switch {

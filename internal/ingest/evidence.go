@@ -223,6 +223,19 @@ func (e *evidence) numbers(mark byte) int64 {
 	return n
 }
 
+// fractions reports whether some numbers have one under a decimal mark, and
+// the most digits after it.
+func (e *evidence) fractions(mark byte) (some bool, scale int) {
+	either := cell.EitherPoint
+	if mark == ',' {
+		either = cell.EitherComma
+	}
+	if e.forms[either] > 0 {
+		return true, max(e.scale, 3)
+	}
+	return e.real, e.scale
+}
+
 // mostly reports whether n cells of one kind make the column one of that
 // kind. A few strays are likelier to be faults than a reason to store a
 // million numbers as text, and as bad lines they are not lost.

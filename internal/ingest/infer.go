@@ -52,6 +52,7 @@ func (r *rules) decideColumn(t *table, c *column) (err error) {
 		err = r.inferTime(c)
 	case c.given != 0:
 		if isNumber(c.given) {
+			_, c.scale = e.fractions(r.DecimalMark)
 			err = r.checkMark(c)
 		}
 	case e.mostly(e.bools):
@@ -103,14 +104,7 @@ func (r *rules) checkMark(c *column) error {
 
 func (r *rules) inferNumber(c *column) {
 	e := &c.seen
-	either := cell.EitherPoint
-	if r.DecimalMark == ',' {
-		either = cell.EitherComma
-	}
-	fractions, scale := e.real, e.scale
-	if e.forms[either] > 0 {
-		fractions, scale = true, max(scale, 3)
-	}
+	fractions, scale := e.fractions(r.DecimalMark)
 	switch size := e.whole + scale; {
 	case !fractions && !r.complete && e.whole < 15:
 		// The first rows fix the table's types, and a fraction may yet come.

@@ -54,6 +54,21 @@ func TestInferredTypes(t *testing.T) {
 	}
 }
 
+func TestGivenTypes(t *testing.T) {
+	res := read(t, file(t, "Total,n,f\n1.5,007,0.1\n2.125,6.8E1,1\n3,1.5,1\n"), ingest.Options{
+		Timestamp: ingest.NoTimestamp,
+		Types:     map[string]qwp.Type{"total": qwp.TypeDecimal64, "n": qwp.TypeShort, "f": qwp.TypeFloat},
+	})
+	_, totals := res.column("Total")
+	assert.Equal(t, []string{"1.500", "2.125"}, totals, "the first row must make room for the last")
+	typ, counts := res.column("n")
+	assert.Equal(t, qwp.TypeShort, typ)
+	assert.Equal(t, []string{"7", "68"}, counts)
+	assert.Equal(t, qwp.FloatValue(0.1), res.rows[0].Get("f"))
+	require.Len(t, res.bad, 1)
+	assert.ErrorContains(t, res.bad[0], "--types n=double")
+}
+
 func TestTimestamps(t *testing.T) {
 	paris, err := time.LoadLocation("Europe/Paris")
 	require.NoError(t, err)

@@ -1,0 +1,89 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"sync/atomic"
+
+	"github.com/spf13/cobra"
+
+	"github.com/qferry/qferry/cmd/qferry/internal/console"
+	"github.com/qferry/qferry/replay"
+)
+
+func (a *app) rejectedReplay() *cobra.Command {
+	opts := replay.Options{Rename: map[string]string{}}
+	cmd := oneArg(&cobra.Command{
+		Use:   "replay ARCHIVE|DIR",
+		Short: "Send archived rows to the server again",
+		Long: `Send archived rows to the server again. Each archive records which of its rows
+were accepted, so a second run sends only the rest. In a folder, archives of
+uncommitted or damaged rows are passed over: name one to send it.`,
+		Example: `  qferry rejected replay /var/lib/app/sf --conf 'ws::addr=localhost:9000;'
+  qferry rejected replay /var/lib/app/sf --isolate
+  qferry rejected replay /var/lib/app/sf --rename qty=qty_text --into trades_fixed`,
+	})
+	conf := confFlag(cmd)
+	cmd.Flags().BoolVar(&opts.Isolate, "isolate", false, "split a refused batch, to deliver its good rows")
+	cmd.Flags().StringSliceVar(&opts.DropColumns, "drop-column", nil, "leave this `COLUMN` out; may be repeated")
+	cmd.Flags().StringVar(&opts.Into, "into", "", "send every row to this `TABLE`")
+	pairsFlag(cmd, "rename", "OLD=NEW", "send a column under another name; may be repeated", func(old, name string) error {
+		opts.Rename[old] = name
+		return nil
+	})
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		conf, err := conf()
+		if err != nil {
+			return err
+		}
+		return a.replay(cmd.Context(), conf, args[0], opts)
+	}
+	return cmd
+}
+
+func (a *app) replay(ctx context.Context, conf, path string, opts replay.Options) error {
+	var latest atomic.Pointer[console.Step]
+	latest.Store(&console.Step{Label: "connecting"})
+	opts.Progress = func(r replay.Result) {
+		latest.Store(&console.Step{Label: filepath.Base(r.Path), Done: r.Earlier + r.Delivered + r.Refused, Total: r.Rows})
+	}
+	stop := a.Progress(func() console.Step { return *latest.Load() })
+	results, err := replay.Run(ctx, conf, path, opts, a.logTo)
+	stop()
+	if errors.Is(err, replay.ErrInvalidOptions) {
+		return usageError{err}
+	} else if err != nil && len(results) == 0 {
+		return err
+	}
+	var delivered, left int64
+	complete := true
+	for _, r := range results {
+		a.printReplay(r)
+		delivered, left = delivered+r.Delivered, left+r.Rows-r.Earlier-r.Delivered
+		complete = complete && r.Complete
+	}
+	a.Resultf("%s delivered from %s; %d still waiting", console.Count(delivered, "row"), console.Count(len(results), "archive"), left)
+	if err == nil && !complete {
+		return errIncomplete
+	}
+	return err
+}
+
+func (a *app) printReplay(r replay.Result) {
+	switch {
+	case r.Complete && r.Delivered == 0:
+		a.Resultf("%s: replayed before", r.Path)
+	case r.Delivered > 0 || r.Skipped == "":
+		a.Resultf("%s: %d of %s delivered", r.Path, r.Earlier+r.Delivered, console.Count(r.Rows, "row"))
+	}
+	if r.Skipped != "" {
+		a.Resultf("%s: skipped: %s", r.Path, r.Skipped)
+	}
+	if r.Refused > 0 {
+		a.Resultf("  %d refused (%v): %s", r.Refused, r.Category, r.Message)
+	}
+	if r.Undecided > 0 {
+		a.Resultf("  %d of those may be good: run again to try them", r.Undecided)
+	}
+}

@@ -1,0 +1,251 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/qferry/qferry/archive"
+	"github.com/qferry/qferry/cmd/qferry/internal/console"
+	"github.com/qferry/qferry/sf"
+)
+
+func (a *app) status() *cobra.Command {
+	var asJSON, watch bool
+	cmd := oneArg(&cobra.Command{
+		Use:   "status DIR",
+		Short: "Show each slot's backlog, archives and damage, and what to do next",
+		Long: `Show each slot's holder, backlog, archives and damage, and what to do next.
+It is quick, never writes, and is safe beside a running sender.`,
+		Example: `  qferry status /var/lib/app/sf
+  qferry status /var/lib/app/sf --watch
+  qferry status /var/lib/app/sf --json | jq '.[].pending_rows'`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if watch {
+				return a.watchStatus(cmd.Context(), args[0], asJSON)
+			}
+			return a.showStatus(args[0], asJSON)
+		},
+	})
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON array, on one line")
+	cmd.Flags().BoolVar(&watch, "watch", false, "show it again every second, until Ctrl-C")
+	return cmd
+}
+
+func (a *app) watchStatus(ctx context.Context, dir string, asJSON bool) error {
+	if _, err := sf.Find(dir); err != nil {
+		return err
+	}
+	for {
+		if !asJSON {
+			a.Clear()
+			a.Resultf("%s", time.Now().Format(time.DateTime))
+		}
+		if err := a.showStatus(dir, asJSON); err != nil {
+			a.Error(err) // it may pass
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(time.Second):
+		}
+	}
+}
+
+// A slotReport is one folder's status, and the form of --json. In a dlq_dir
+// such a folder has archives and no slot.
+type slotReport struct {
+	Slot   string `json:"slot"`
+	Path   string `json:"path"`
+	IsSlot bool   `json:"is_slot"`
+	Held   bool   `json:"held"`
+	PID    int    `json:"pid,omitempty"`
+
+	PendingFrames   int64     `json:"pending_frames"`
+	PendingRows     int64     `json:"pending_rows"`
+	PendingBytes    int64     `json:"pending_bytes"`
+	Oldest          time.Time `json:"oldest,omitzero"`
+	UncommittedRows int64     `json:"uncommitted_rows"`
+	DiskBytes       int64     `json:"disk_bytes"`
+	MaxBytes        int64     `json:"max_bytes,omitempty"`
+
+	Archives     int   `json:"archives"`
+	ArchiveBytes int64 `json:"archive_bytes"`
+	RejectedRows int64 `json:"rejected_rows"` // not yet replayed
+
+	Unclean bool     `json:"unclean_shutdown"`
+	Halt    string   `json:"halt,omitempty"`
+	Damage  []string `json:"damage"`
+	Error   string   `json:"error,omitempty"`
+	Next    []string `json:"next"`
+}
+
+func newReport(path string) *slotReport {
+	name, _ := filepath.Abs(path) // so that "." has a name
+	return &slotReport{Slot: filepath.Base(name), Path: path, Damage: []string{}, Next: []string{}}
+}
+
+func (r *slotReport) setStatus(s sf.Status) {
+	r.IsSlot, r.Held, r.PID, r.Unclean = true, s.Held, s.PID, s.Unclean && !s.Held
+	r.PendingFrames, r.PendingRows, r.PendingBytes = max(s.To-s.From+1, 0), s.Rows, s.Bytes
+	r.Oldest, r.UncommittedRows, r.DiskBytes, r.MaxBytes = s.Oldest, s.UncommittedRows, s.DiskBytes, s.MaxBytes
+	if s.Halt != nil {
+		r.Halt = s.Halt.Error()
+	}
+	for _, d := range s.Damage {
+		r.Damage = append(r.Damage, d.Error())
+	}
+}
+
+// gather reports on all that can be read, along with the errors of the rest.
+func gather(dir string) ([]*slotReport, error) {
+	dir = filepath.Clean(dir)
+	slots, err := sf.Find(dir)
+	if err != nil {
+		return nil, err
+	}
+	reports := []*slotReport{}
+	for _, path := range slots {
+		r := newReport(path)
+		if s, inspectErr := sf.Inspect(path); inspectErr != nil {
+			r.Error, err = inspectErr.Error(), errors.Join(err, fmt.Errorf("slot %s cannot be read", path))
+		} else {
+			r.setStatus(s)
+		}
+		reports = append(reports, r)
+	}
+	archives, listErr := archive.List(dir)
+	for _, ar := range archives {
+		path := filepath.Join(ar.Path, "..", "..")
+		i := slices.IndexFunc(reports, func(r *slotReport) bool { return r.Path == path })
+		if i < 0 {
+			i, reports = len(reports), append(reports, newReport(path))
+		}
+		r := reports[i]
+		r.Archives, r.ArchiveBytes, r.RejectedRows = r.Archives+1, r.ArchiveBytes+ar.Size, r.RejectedRows+ar.RowCount-ar.Replay.Rows
+		if ar.Err != nil {
+			r.Damage = append(r.Damage, fmt.Sprintf("archive %s: %v", filepath.Base(ar.Path), ar.Err))
+		}
+	}
+	for _, r := range reports {
+		r.advise()
+	}
+	return reports, errors.Join(err, listErr)
+}
+
+// stale is the age from which a held slot's backlog is worth a remark.
+const stale = time.Minute
+
+func (r *slotReport) advise() {
+	path := console.Arg(r.Path)
+	next := func(text string) { r.Next = append(r.Next, text) }
+	switch {
+	case r.Halt != "" && r.Held:
+		next("mend the cause and restart the program; or stop it, and set the batch aside: qferry skip " + path)
+	case r.Halt != "":
+		next("mend the cause, then: qferry drain " + path)
+		next("or set the batch aside: qferry skip " + path)
+	case !r.Held && r.PendingFrames > 0:
+		next("start the program, or deliver the rows now: qferry drain " + path)
+	case !r.Held && r.UncommittedRows > 0:
+		next("the open transaction will be archived by the next sender, or by: qferry drain " + path)
+	case r.PendingFrames > 0 && time.Since(r.Oldest) > stale:
+		next("the sender is running but behind; its log says whether it can reach the server")
+	}
+	if r.PendingFrames > 0 && r.MaxBytes > 0 && r.PendingBytes >= r.MaxBytes/5*4 {
+		next("the slot is nearly full, so writes will wait or drop rows: restore delivery, or raise sf_max_total_bytes")
+	}
+	if len(r.Damage) > 0 {
+		next("find the extent of the damage: qferry verify " + path)
+	}
+	if r.RejectedRows > 0 {
+		next("see why rows were rejected: qferry rejected list " + path)
+	} else if r.Archives > 0 && len(r.Damage) == 0 {
+		next("remove what has been replayed: qferry rejected prune " + path + " --replayed")
+	}
+}
+
+func (a *app) showStatus(dir string, asJSON bool) error {
+	reports, err := gather(dir)
+	switch {
+	case reports == nil:
+		return err
+	case asJSON:
+		return errors.Join(err, console.JSON(a.Console, reports))
+	case len(reports) == 0 && err == nil:
+		a.Resultf("no slots or archives in %s", dir)
+	}
+	for i, r := range reports {
+		if i > 0 {
+			a.Resultf("")
+		}
+		a.Resultf("slot %s (%s)", r.Slot, r.Path)
+		a.Table("  ", r.lines())
+	}
+	return err
+}
+
+func (r *slotReport) lines() (lines [][]string) {
+	add := func(label, text string) { lines = append(lines, []string{label, text}) }
+	if r.Error != "" {
+		add("error", r.Error)
+	}
+	if r.IsSlot {
+		add("held by", r.holder())
+		add("pending", r.pending())
+		if disk := console.Bytes(r.DiskBytes); r.MaxBytes > 0 {
+			add("on disk", fmt.Sprintf("%s of %s (%.0f%%)", disk, console.Bytes(r.MaxBytes), 100*float64(r.DiskBytes)/float64(r.MaxBytes)))
+		} else {
+			add("on disk", disk+"; the cap is not recorded")
+		}
+	}
+	if r.UncommittedRows > 0 {
+		add("uncommitted", console.Count(r.UncommittedRows, "row")+" in an open transaction")
+	}
+	if r.Halt != "" {
+		add("halted", r.Halt)
+	}
+	if r.Archives == 0 {
+		add("archives", "none")
+	} else {
+		add("archives", fmt.Sprintf("%d (%s), with %s not replayed", r.Archives, console.Bytes(r.ArchiveBytes), console.Count(r.RejectedRows, "row")))
+	}
+	for _, d := range r.Damage {
+		add("damage", d)
+	}
+	for _, n := range r.Next {
+		add("next", n)
+	}
+	if len(r.Next) == 0 && r.Error == "" {
+		add("next", "nothing to do")
+	}
+	return lines
+}
+
+func (r *slotReport) holder() string {
+	switch {
+	case r.PID != 0:
+		return fmt.Sprint("process ", r.PID)
+	case r.Held:
+		return "a running sender"
+	case r.Unclean:
+		return "nobody; the last sender did not close it"
+	}
+	return "nobody"
+}
+
+func (r *slotReport) pending() string {
+	if r.PendingFrames == 0 {
+		return "nothing"
+	}
+	text := fmt.Sprintf("%s in %s, %s", console.Count(r.PendingRows, "row"), console.Count(r.PendingFrames, "frame"), console.Bytes(r.PendingBytes))
+	if !r.Oldest.IsZero() {
+		text += "; the oldest has waited up to " + console.Age(time.Since(r.Oldest))
+	}
+	return text
+}

@@ -1,0 +1,70 @@
+// Package prom reports a sender's or a pool's statistics to Prometheus.
+//
+//	prometheus.MustRegister(prom.NewSenderCollector(s, nil))
+//
+// A scrape reads one snapshot of Stats, so its figures agree with each other,
+// and nothing is added to the cost of a row. All names start with qferry_;
+// docs/operations.md lists them, with the alerts worth having. A collector goes
+// on working after its sender or pool is closed.
+//
+// This is a package of its own so that a program that imports only sender does
+// not link Prometheus.
+package prom
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/qferry/qferry/pool"
+	"github.com/qferry/qferry/sender"
+)
+
+// NewSenderCollector returns a collector for s. labels, which may be nil, go
+// on every metric. Collectors in one registry need the same label names and
+// different values.
+func NewSenderCollector(s *sender.Sender, labels prometheus.Labels) prometheus.Collector {
+	return newCollector(func() pool.Stats { return pool.Stats{Stats: s.Stats()} }, labels, senderMetrics)
+}
+
+// NewPoolCollector is [NewSenderCollector] for the sum of p's senders, with
+// the state of its leases as well.
+func NewPoolCollector(p *pool.Pool, labels prometheus.Labels) prometheus.Collector {
+	return newCollector(p.Stats, labels, slices.Concat(senderMetrics, poolMetrics))
+}
+
+type collector struct {
+	stats   func() pool.Stats
+	metrics []metric
+	descs   []*prometheus.Desc
+}
+
+func newCollector(stats func() pool.Stats, labels prometheus.Labels, metrics []metric) *collector {
+	c := &collector{stats: stats, metrics: metrics}
+	for _, m := range metrics {
+		c.descs = append(c.descs, prometheus.NewDesc("qferry_"+m.name, m.help, nil, labels))
+	}
+	return c
+}
+
+func (c *collector) Describe(out chan<- *prometheus.Desc) {
+	for _, d := range c.descs {
+		out <- d
+	}
+}
+
+func (c *collector) Collect(out chan<- prometheus.Metric) {
+	stats := c.stats()
+	for i, m := range c.metrics {
+		kind := prometheus.GaugeValue
+		if strings.HasSuffix(m.name, "_total") {
+			kind = prometheus.CounterValue
+		}
+		sample, err := prometheus.NewConstMetric(c.descs[i], kind, m.value(&stats))
+		if err != nil {
+			sample = prometheus.NewInvalidMetric(c.descs[i], err)
+		}
+		out <- sample
+	}
+}
