@@ -109,6 +109,8 @@ func (l *load) run(ctx context.Context, start time.Time) error {
 	switch {
 	case copyErr != nil && l.dest.cfg.Transaction:
 		l.Notef("the transaction was rolled back")
+	case copyErr != nil && total.RowsLost > 0:
+		l.Notef("stopped before the end of the input, at line %d; the lost rows came before that", l.lastLine)
 	case copyErr != nil:
 		l.Notef("stopped before the end of the input: nothing after line %d was taken", l.lastLine)
 	}

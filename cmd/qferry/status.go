@@ -201,7 +201,7 @@ func (r *slotReport) lines() (lines [][]string) {
 		if disk := console.Bytes(r.DiskBytes); r.MaxBytes > 0 {
 			add("on disk", fmt.Sprintf("%s of %s (%.0f%%)", disk, console.Bytes(r.MaxBytes), 100*float64(r.DiskBytes)/float64(r.MaxBytes)))
 		} else {
-			add("on disk", disk+"; the cap is not recorded")
+			add("on disk", disk)
 		}
 	}
 	if r.UncommittedRows > 0 {

@@ -33,7 +33,7 @@ func (r *rules) convert(c *column, typ qwp.Type, in *split.Cell) (qwp.Value, *mi
 	case qwp.TypeVarchar:
 		return qwp.VarcharValue(in.Text), nil
 	case qwp.TypeDouble:
-		if v, whole, scale := cell.Simple(in.Text, true); whole > 0 && (scale == 0 || r.DecimalMark == '.') {
+		if v, whole, scale := cell.Simple(in.Text, true); whole > 0 && (scale == 0 || r.mark(c) == '.') {
 			return qwp.DoubleValue(cell.SimpleFloat(v, scale)), nil
 		}
 	case qwp.TypeLong:
@@ -74,14 +74,14 @@ func (r *rules) convert(c *column, typ qwp.Type, in *split.Cell) (qwp.Value, *mi
 
 // parseNumber reads text under the decimal mark, which the first number to
 // show it settles for a pipe whose start did not.
-func (r *rules) parseNumber(n *cell.Number, text string) *misfit {
+func (r *rules) parseNumber(c *column, n *cell.Number, text string) *misfit {
 	if !n.Parse(text) {
 		return &misfit{"is not a number", qwp.TypeVarchar}
 	}
-	mark := r.DecimalMark
+	mark := r.mark(c)
 	if mark == 0 {
 		switch mark = '.'; {
-		case r.needsMark(n.Form):
+		case r.needsMark(c, n.Form):
 			return &misfit{problem: markAdvice}
 		case n.Form == cell.Point, n.Form == cell.EitherPoint:
 			r.DecimalMark = '.'
@@ -99,7 +99,7 @@ func (r *rules) parseNumber(n *cell.Number, text string) *misfit {
 // type does and drops leading zeros; an inferred one never changes a value.
 func (r *rules) number(c *column, typ qwp.Type, text string) (qwp.Value, *misfit) {
 	var n cell.Number
-	if bad := r.parseNumber(&n, text); bad != nil {
+	if bad := r.parseNumber(c, &n, text); bad != nil {
 		return qwp.Value{}, bad
 	}
 	inferred := c.given == 0 && c.declared == 0
@@ -195,7 +195,7 @@ func (r *rules) time(c *column, typ qwp.Type, text string) (qwp.Value, *misfit) 
 // epoch reads a time that is written as a number, and returns it in unit.
 func (r *rules) epoch(c *column, unit EpochUnit, text string) (int64, *misfit) {
 	var n cell.Number
-	if r.parseNumber(&n, text) != nil {
+	if r.parseNumber(c, &n, text) != nil {
 		return 0, &misfit{problem: "is not a time that can be read"}
 	}
 	from := r.EpochUnit

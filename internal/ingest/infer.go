@@ -1,6 +1,7 @@
 package ingest
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -52,7 +53,7 @@ func (r *rules) decideColumn(t *table, c *column) (err error) {
 		err = r.inferTime(c)
 	case c.given != 0:
 		if isNumber(c.given) {
-			_, c.scale = e.fractions(r.DecimalMark)
+			_, c.scale = e.fractions(r.mark(c))
 			err = r.checkMark(c)
 		}
 	case e.mostly(e.bools):
@@ -64,7 +65,7 @@ func (r *rules) decideColumn(t *table, c *column) (err error) {
 		c.inferred = qwp.TypeDoubleArray
 	case e.mostly(e.times):
 		err = r.inferTime(c)
-	case e.mostly(e.numbers(r.DecimalMark)) && e.inStrings < e.numbers(0) && e.code.line == 0:
+	case e.mostly(e.numbers(r.mark(c))) && e.inStrings < e.numbers(0) && e.code.line == 0:
 		if err = r.checkMark(c); err == nil {
 			r.inferNumber(c)
 		}
@@ -76,6 +77,10 @@ func (r *rules) decideColumn(t *table, c *column) (err error) {
 	}
 	return err
 }
+
+// mark returns c's decimal mark, or 0 if nothing has shown it. Files that were
+// edited by hand can have both, so a column's own numbers come first.
+func (r *rules) mark(c *column) byte { return cmp.Or(c.mark, r.DecimalMark) }
 
 func isNumber(t qwp.Type) bool {
 	switch t {
@@ -89,13 +94,13 @@ func isNumber(t qwp.Type) bool {
 const markAdvice = "may be a fraction or a number of thousands: give the decimal mark with --decimal-mark point or comma"
 
 // needsMark reports whether numbers of a form cannot be read as things stand.
-func (r *rules) needsMark(f cell.Form) bool {
-	return r.DecimalMark == 0 && (f == cell.EitherComma || f == cell.EitherPoint && r.commaIsUsual)
+func (r *rules) needsMark(c *column, f cell.Form) bool {
+	return r.mark(c) == 0 && (f == cell.EitherComma || f == cell.EitherPoint && r.commaIsUsual)
 }
 
 func (r *rules) checkMark(c *column) error {
 	for f, n := range c.seen.forms {
-		if x := c.seen.eitherNumber; n > 0 && r.needsMark(cell.Form(f)) {
+		if x := c.seen.eitherNumber; n > 0 && r.needsMark(c, cell.Form(f)) {
 			return fmt.Errorf("line %d: %s in column %s %s", x.line, x.text, quote(c.source), markAdvice)
 		}
 	}
@@ -104,7 +109,7 @@ func (r *rules) checkMark(c *column) error {
 
 func (r *rules) inferNumber(c *column) {
 	e := &c.seen
-	fractions, scale := e.fractions(r.DecimalMark)
+	fractions, scale := e.fractions(r.mark(c))
 	switch size := e.whole + scale; {
 	case !fractions && !r.complete && e.whole < 15:
 		// The first rows fix the table's types, and a fraction may yet come.

@@ -54,6 +54,12 @@ func TestInferredTypes(t *testing.T) {
 	}
 }
 
+func TestEachColumnMayShowItsDecimalMark(t *testing.T) {
+	rows := read(t, file(t, "a;b;c\n12,5;0.25;1,234\n1,234;1.234;1.234\n2,5;1;1\n"), ingest.Options{}).clean(t)
+	assert.Contains(t, rows[0].String(), "a=12.5 b=0.25 c=1.234 ")
+	assert.Contains(t, rows[1].String(), "a=1.234 b=1.234 c=1234 ")
+}
+
 func TestGivenTypes(t *testing.T) {
 	res := read(t, file(t, "Total,n,f\n1.5,007,0.1\n2.125,6.8E1,1\n3,1.5,1\n"), ingest.Options{
 		Timestamp: ingest.NoTimestamp,

@@ -25,7 +25,7 @@ const (
 	// MaxTables is how many tables a JSON Lines input may name.
 	MaxTables = 1000
 
-	// NoTimestamp, as Options.Timestamp, says that no column is the designated one.
+	// NoTimestamp is the Options.Timestamp that makes no column the designated one.
 	NoTimestamp = "none"
 )
 

@@ -236,8 +236,11 @@ func (r *Reader) settle() error {
 		r.DecimalMark = '.'
 	}
 	if r.DecimalMark == 0 {
-		if r.DecimalMark = decimalMark(all); r.DecimalMark == ',' && !r.commaIsUsual {
-			r.note("numbers are read with a decimal comma (see --decimal-mark)")
+		r.DecimalMark = decimalMark(all)
+		for _, c := range all {
+			if c.mark = decimalMark([]*column{c}); c.mark == ',' && !r.commaIsUsual {
+				r.note("column %s is read with a decimal comma (see --decimal-mark)", quote(c.source))
+			}
 		}
 	}
 	if r.DateOrder == cell.NoOrder {

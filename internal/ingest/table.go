@@ -40,6 +40,7 @@ type column struct {
 	declared qwp.Type // by the last _types
 	inferred qwp.Type
 	reason   string
+	mark     byte      // the decimal mark that its own numbers show, or 0
 	scale    int       // of a decimal: the first rows fix it for the table
 	epoch    EpochUnit // of a time
 	compact  bool      // a time is written as 20240425

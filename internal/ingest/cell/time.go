@@ -180,7 +180,7 @@ func (t *Time) clock(s string) bool {
 	if s == "" {
 		return true
 	}
-	if !strings.Contains("Tt :,_", s[:1]) {
+	if !strings.ContainsAny(s[:1], "Tt :,_") {
 		return false
 	}
 	var size int

@@ -63,7 +63,7 @@ func (c *Console) Error(err error) {
 		}
 		return
 	}
-	c.Notef("qferry: %v", err)
+	c.Notef("qferry: %s", strings.TrimPrefix(err.Error(), "qferry: "))
 }
 
 // Table writes rows of results in aligned columns.
