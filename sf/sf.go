@@ -143,7 +143,11 @@ func Verify(ctx context.Context, dir string) (Status, error) {
 	if err != nil {
 		return Status{}, err
 	}
-	err = s.Walk(st.From, st.To+st.UncommittedFrames, func(f *slot.Frame, dict *slot.Dictionary) error {
+	last := st.To
+	if !st.Held { // a sender may roll these back at any moment
+		last += st.UncommittedFrames
+	}
+	err = s.Walk(st.From, last, func(f *slot.Frame, dict *slot.Dictionary) error {
 		if _, damage := decode(f, dict); damage != nil {
 			st.Damage = append(st.Damage, *damage)
 		}

@@ -45,45 +45,52 @@ func (v *survey) link() (sure bool) {
 }
 
 // absent returns a stand-in for the frames from from up to, but not including,
-// to. The index may know how many rows they had.
+// to. The index may know how many rows they had; of part of a segment, roughly.
 func (v *survey) absent(from, to int64) *found {
 	f := &found{seg: seg{base: from, frames: to - from, sealed: true}}
 	for _, r := range v.journal.segs {
-		if v.ours && r.base >= from && r.base < to {
-			f.rows, f.created = f.rows+r.rows, r.created
+		if inside := min(to, r.base+r.frames) - max(from, r.base); v.ours && inside > 0 {
+			f.rows, f.created = f.rows+int64(float64(r.rows)*float64(inside)/float64(r.frames)), r.created
 		}
 	}
 	return f
 }
 
-// addAbsentEnds adds the oldest and newest segments that the index lists and
-// the folder lacks. With no watermark either, another client has drained them.
+// addAbsentEnds adds the frames that ought to precede and follow those in the
+// folder. With no watermark of our kind, another client has drained them.
 func (v *survey) addAbsentEnds() {
-	if !v.ours || !v.watermark.valid {
+	if v.live || !v.journal.valid && !v.journal.damaged || v.watermark.size != pairSize {
 		return
 	}
-	resolved := max(v.journal.floor, v.watermark.value+1)
-	from, to := int64(maxFSN), int64(0)
+	resolved := v.journal.floor
+	if v.watermark.valid {
+		resolved = max(resolved, v.watermark.value+1)
+	} else if !v.watermark.damaged { // another client has reset it
+		return
+	}
+	end := resolved
 	for key, r := range v.journal.segs {
-		end := r.base + r.frames
+		frames := r.frames
 		if r.kind == recordActive && !slices.ContainsFunc(v.unused, func(name string) bool { return nameKey(name) == key }) {
-			end = max(end, r.base+1) // it held an unknown number
+			frames = max(frames, 1) // it held an unknown number
 		}
-		if end > resolved && end > r.base {
-			from, to = min(from, r.base), max(to, end)
+		if v.ours && frames > 0 {
+			end = max(end, r.base+frames)
 		}
 	}
 	if len(v.files) == 0 {
-		if from < to {
-			v.files = []*found{v.absent(from, to)}
+		if resolved < end {
+			v.files = []*found{v.absent(resolved, end)}
 		}
 		return
 	}
-	if first := v.files[0]; from < first.base {
-		v.files = slices.Insert(v.files, 0, v.absent(from, first.base))
+	// The index need not know of these: a power cut can take a segment and its
+	// record alike, and leave the second half of a transaction.
+	if first := v.files[0]; resolved < first.base {
+		v.files = slices.Insert(v.files, 0, v.absent(resolved, first.base))
 	}
-	if last := v.files[len(v.files)-1]; to > last.end() {
-		v.files = append(v.files, v.absent(last.end(), to))
+	if last := v.files[len(v.files)-1]; end > max(resolved, last.end()) {
+		v.files = append(v.files, v.absent(last.end(), end))
 	}
 }
 
@@ -100,8 +107,8 @@ func (v *survey) placeWatermark(sure bool) {
 	if !sure {
 		return
 	}
-	if v.watermark.valid && v.watermark.value <= last {
-		v.acked = max(v.acked, v.watermark.value)
+	if v.watermark.valid && (v.watermark.value <= last || v.live) { // a live owner has moved on
+		v.acked = max(v.acked, min(v.watermark.value, last))
 	}
 	// A manifest is stale if a client that ignores manifests has written since.
 	if v.manifest.valid && v.manifest.value <= last+1 && !slices.ContainsFunc(v.files, func(f *found) bool { return !f.flagged }) {

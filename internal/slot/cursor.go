@@ -22,6 +22,8 @@ type Frame struct {
 	// touched only inside [vfs.Guard].
 	Data []byte
 	Head wire.Head
+
+	end position // in its segment
 }
 
 // A Cursor reads frames in order. It belongs to one goroutine, and keeps one
@@ -75,7 +77,7 @@ func (c *Cursor) Next() (*Frame, error) {
 		if f.From < c.want { // a gap that is partly resolved
 			f.From = c.want
 		}
-		c.want = f.To + 1
+		c.want, f.end = f.To+1, c.at
 		if f.Damaged && c.slot.live && c.data == nil {
 			continue // its owner has delivered and removed it
 		}
@@ -174,7 +176,9 @@ func (c *Cursor) rescan() {
 	tip := g.tip()
 	s.mu.Unlock()
 	c.data = c.data[:min(tip.off, cap(c.data))]
-	c.gaps = scanSegment(c.data).fit(tip.frames, tip.rows)
+	sc := scanSegment(c.data)
+	sc.cutShort = sc.used < tip.off
+	c.gaps = sc.fit(tip.frames, tip.rows)
 	c.at = position{seg: g, off: segment.HeaderSize}
 	s.mu.Lock()
 	g.gaps, g.hint = c.gaps, position{}

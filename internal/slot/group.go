@@ -91,7 +91,9 @@ func (s *Slot) KnownDamage() (all []Damage) {
 		}
 		for _, gap := range gaps {
 			from := g.base + gap.after + hidden
-			if hidden += gap.frames; gap.frames > 0 && from+gap.frames > s.mu.acked+1 {
+			hidden += gap.frames
+			removed := s.live && (gap.off == gap.end || from > s.mu.committed) // by a trim or a rollback
+			if gap.frames > 0 && from+gap.frames > s.mu.acked+1 && !removed {
 				all = append(all, Damage{g.name, max(from, s.mu.acked+1), from + gap.frames - 1, gap.rows})
 			}
 		}

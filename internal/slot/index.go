@@ -97,21 +97,29 @@ type journal struct {
 	closed         bool
 }
 
+// unclean reports whether the journal's writer failed to close the slot.
+func (j journal) unclean() bool { return (j.valid || j.damaged) && !j.closed }
+
 // parseJournal accepts a torn end. It trusts nothing in a file with a bad
 // record, as that record may have overruled an earlier one.
 func parseJournal(data []byte) journal {
 	if len(data) == 0 {
 		return journal{}
 	}
+	damaged := journal{damaged: true}
+	if last := len(data)/indexBlock*indexBlock - indexBlock; last > 0 {
+		r, ok := parseRecord(data[last:][:indexBlock])
+		damaged.closed = ok && r.kind == recordClosed
+	}
 	if len(data) < indexBlock || string(data[:4]) != indexMagic || le.Uint32(data[4:]) != 1 || !stamped(data[:indexBlock]) {
-		return journal{damaged: true}
+		return damaged
 	}
 	j := journal{valid: true, epoch: uuid.UUID(data[8:24]), maxBytes: int64(le.Uint64(data[24:])), segs: map[uint64]record{}}
 	for rest := data[indexBlock:]; len(rest) >= indexBlock; rest = rest[indexBlock:] {
 		r, ok := parseRecord(rest[:indexBlock])
 		if !ok {
 			if segment.Used(rest) > 0 {
-				return journal{damaged: true}
+				return damaged
 			}
 			break
 		}

@@ -25,7 +25,9 @@ func (s *Slot) load(v *survey) error {
 	m.committed = m.last
 	if head := s.find(m.acked + 1); head != nil {
 		err := s.Walk(head.base, m.acked, func(f *Frame, _ *Dictionary) error {
-			total.sub(f.Amount)
+			if f.To <= m.acked { // a gap that is partly resolved counts in full
+				total.sub(f.Amount)
+			}
 			return nil
 		})
 		if err != nil {
@@ -51,7 +53,7 @@ func (s *Slot) findOpenGroup() error {
 		commit, starts, open := at, []int(nil), Amount{}
 		err := s.Walk(g.base, g.end()-1, func(f *Frame, _ *Dictionary) error {
 			start := at.off
-			at.off, at.frames, at.rows = at.off+int(f.Bytes), f.To+1-g.base, at.rows+f.Rows
+			at = f.end
 			if f.To <= m.acked || f.Role == RoleEnds && !f.Damaged {
 				commit, starts, open = at, starts[:0], Amount{}
 			} else {
@@ -80,13 +82,13 @@ func (s *Slot) findOpenGroup() error {
 // whether that was the bare form.
 func (s *Slot) loadSymbols(v *survey) (stored storedDict, bare bool, err error) {
 	files := [2][]byte{v.sideFiles[dictName]}
-	if v.ours {
+	if !v.foreign() {
 		files[1] = v.sideFiles[mirrorName]
 	}
 	stored = parseDict(files)
 	var l *learner
 	// The one client that writes the bare form also writes the plain watermark.
-	if stored.list.Len() == 0 && !v.ours && v.watermark.size <= plainSize {
+	if stored.list.Len() == 0 && !v.ours && files[1] == nil && v.watermark.size <= plainSize {
 		if list, ok := parseBareDict(files[0]); ok {
 			l, err = s.relearn(v, list)
 			bare = err == nil && !l.forked // no frame contradicts it

@@ -59,11 +59,17 @@ func Open(ctx context.Context, o Options, lockWait time.Duration) (*Slot, Recove
 // Inspect opens a slot for cursors alone. It takes no lock and writes nothing,
 // so it is safe while a sender holds the slot, which held reports.
 func Inspect(fs vfs.FS, dir string) (s *Slot, rec Recovery, held bool, err error) {
-	s = &Slot{Options: Options{FS: fs, Dir: dir}, readOnly: true}
-	if s.live, err = fs.Locked(s.path(lockName)); err != nil && !missing(err) {
-		return nil, rec, false, fmt.Errorf("inspect slot %s: %w", dir, err)
+	var v *survey
+	// A sender that comes, goes or rolls back meanwhile can spoil a reading.
+	for try, settled := 0, false; try < 4 && !settled; try++ {
+		s = &Slot{Options: Options{FS: fs, Dir: dir}, readOnly: true}
+		if s.live, err = fs.Locked(s.path(lockName)); vfs.IgnoreMissing(err) != nil {
+			break
+		}
+		v, _, rec, err = s.read()
+		held, _ = fs.Locked(s.path(lockName))
+		settled = held == s.live && (err == nil || !held)
 	}
-	v, _, rec, err := s.read()
 	if err != nil {
 		return nil, rec, false, fmt.Errorf("inspect slot %s: %w", dir, err)
 	}
@@ -83,13 +89,13 @@ func (s *Slot) read() (*survey, storedDict, Recovery, error) {
 		return nil, storedDict{}, Recovery{}, err
 	}
 	if len(v.files) == 0 { // FSNs and symbols start afresh
-		return v, storedDict{}, Recovery{Unclean: v.journal.valid && !v.journal.closed, Garbage: v.garbage}, nil
+		return v, storedDict{}, Recovery{Unclean: v.journal.unclean(), Garbage: v.garbage}, nil
 	}
 	if v.ours {
 		s.epoch = v.journal.epoch
 	}
 	stored, bare, err := s.loadSymbols(v)
-	rec := Recovery{Unclean: v.ours && !v.journal.closed, Garbage: v.garbage, BareDictionary: bare}
+	rec := Recovery{Unclean: v.journal.unclean(), Garbage: v.garbage, BareDictionary: bare}
 	_, inheritedOK := parseInherited(v.sideFiles[inheritedName])
 	for name, damaged := range map[string]bool{
 		indexName: v.journal.damaged, watermarkName: v.watermark.damaged, manifestName: v.manifest.damaged,
@@ -113,6 +119,11 @@ func (s *Slot) repair(v *survey, stored storedDict, rec *Recovery) error {
 	if err := s.removeFiles(v.unused...); err != nil {
 		return err
 	}
+	if v.foreign() {
+		if err := s.removeFiles(mirrorName); err != nil {
+			return err
+		}
+	}
 	// Segments that the last owner removed must stay away from here on.
 	if err := s.FS.SyncDir(s.Dir); err != nil {
 		return err
@@ -126,8 +137,7 @@ func (s *Slot) repair(v *survey, stored storedDict, rec *Recovery) error {
 			return err
 		}
 	}
-	var err error
-	if s.mark, err = s.openWatermark(v.watermark, v.acked); err != nil {
+	if err := s.openWatermark(v.watermark); err != nil {
 		return err
 	}
 	if err := s.dropManifest(v); err != nil {
@@ -136,7 +146,8 @@ func (s *Slot) repair(v *survey, stored storedDict, rec *Recovery) error {
 
 	s.dictFile = &dictFile{slot: s, count: -1}
 	if stored.inStep {
-		s.dictFile.count, s.dictFile.size = stored.list.Len(), stored.size
+		// The last owner's final sync may have failed.
+		s.dictFile.count, s.dictFile.size, s.dictFile.syncFailed = stored.list.Len(), stored.size, true
 	}
 	_ = s.dictFile.store(&s.mu.dict.List) // a full disk must not stop acks; the first append tries again
 
@@ -227,6 +238,7 @@ func (s *Slot) resumeNewest(v *survey) {
 	file, mapping, err := s.mapForWriting(f.name, vfs.Write, f.size)
 	if err == nil {
 		f.file, f.mapping, f.refs, f.sealed = file, mapping, 1, false
+		f.syncFailed = true // the last owner's may have
 		s.w.active = &f.seg
 	}
 }

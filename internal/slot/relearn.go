@@ -90,7 +90,7 @@ func (l *learner) finish(next int64) {
 // says that it was.
 func (s *Slot) relearn(v *survey, stored symbols.List) (*learner, error) {
 	l := &learner{dict: Dictionary{List: stored}}
-	if old, ok := parseInherited(v.sideFiles[inheritedName]); ok && v.ours {
+	if old, ok := parseInherited(v.sideFiles[inheritedName]); ok && !v.foreign() {
 		l.inherited = old
 	}
 	short := slices.ContainsFunc(v.files, func(f *found) bool { return f.record != nil && int(f.record.symbols) > stored.Len() })

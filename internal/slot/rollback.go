@@ -22,11 +22,8 @@ type scrub struct {
 func (s *Slot) Rollback() error {
 	s.w.Lock()
 	defer s.w.Unlock()
-	if err := s.finishScrub(); err != nil {
-		return err
-	}
 	if st := s.State(); st.Last == st.Committed {
-		return nil
+		return s.finishScrub()
 	}
 	starts := s.w.starts
 	s.w.starts = nil
@@ -76,7 +73,7 @@ func (s *Slot) cut(p position, starts []int) error {
 		s.w.active = nil
 	}
 	s.releaseSealed(0)
-	s.w.unwanted = job
+	s.w.unwanted = append(s.w.unwanted, job)
 	s.addChore()
 	return s.finishScrub()
 }
@@ -86,10 +83,16 @@ func (s *Slot) cut(p position, starts []int) error {
 // mode: were one to come back after a power cut, a later frame would commit it.
 // It needs s.w.
 func (s *Slot) finishScrub() error {
-	job := s.w.unwanted
-	if job == nil {
-		return nil
+	for len(s.w.unwanted) > 0 {
+		if err := s.scrub(s.w.unwanted[0]); err != nil {
+			return fmt.Errorf("remove frames from %s: %w", s.Dir, err)
+		}
+		s.w.unwanted = s.w.unwanted[1:]
 	}
+	return nil
+}
+
+func (s *Slot) scrub(job *scrub) error {
 	s.index.add(job.records...)
 	err := s.index.settle()
 	if err == nil {
@@ -101,11 +104,7 @@ func (s *Slot) finishScrub() error {
 	if err == nil && job.seg != nil {
 		err = s.zero(job)
 	}
-	if err != nil {
-		return fmt.Errorf("remove frames from %s: %w", s.Dir, err)
-	}
-	s.w.unwanted = nil
-	return nil
+	return err
 }
 
 func (s *Slot) zero(job *scrub) (err error) {
@@ -120,15 +119,19 @@ func (s *Slot) zero(job *scrub) (err error) {
 	}
 	defer func() { err = errors.Join(err, f.Close()) }()
 
-	zeros := make([]byte, min(job.end, 1<<20))
-	end := job.end
+	size, err := f.Size()
+	if err != nil {
+		return err
+	}
+	end := int(min(int64(job.end), size)) // growing a truncated file would take space
+	zeros := make([]byte, min(end, 1<<20))
 	for _, start := range slices.Backward(job.starts) {
 		for off := start; off < end; off += len(zeros) {
 			if _, err := f.WriteAt(zeros[:min(len(zeros), end-off)], int64(off)); err != nil {
 				return err
 			}
 		}
-		end = start
+		end = min(end, start)
 	}
 	if err := f.Sync(); err != nil {
 		s.mu.Lock()

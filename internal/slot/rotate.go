@@ -20,8 +20,7 @@ func (s *Slot) rotate(need int) error {
 		if st := s.State(); st.Acked == st.Last {
 			s.seal() // so that it can go too
 		}
-		s.releaseSealed(0)
-		if err := s.trim(); err != nil {
+		if err := s.reclaim(); err != nil {
 			return err
 		}
 		g, err = s.newSegment(least, false)

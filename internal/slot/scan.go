@@ -39,8 +39,9 @@ type gap struct {
 type scan struct {
 	frames, rows int64 // intact ones
 	gaps         []gap
-	end          int // after the last intact frame or gap
-	used         int // after the last byte that is not zero, if that is later
+	end          int  // after the last intact frame or gap
+	used         int  // after the last byte that is not zero, if that is later
+	cutShort     bool // there is reason to think that frames followed
 }
 
 // intactAt returns the frame at off if its checksum holds and it is QWP.
@@ -171,24 +172,22 @@ func examine(frame []byte) (role Role, rows int64) {
 	if len(frame) < segment.FrameOverhead+wire.HeaderSize {
 		return RoleUnknown, 0
 	}
-	msg := slices.Clone(frame[segment.FrameOverhead:])
-	want, wrong := wire.AppendHeader(nil, 0, 0)[:5], 0
-	for i := range want {
-		if msg[i] != want[i] {
-			wrong++
-		}
-	}
-	// If other flags would make the checksum hold, it was the flags that changed.
+	// The header that the frame must have had, but for its flags.
+	mended := slices.Clone(frame)
+	msg := mended[segment.FrameOverhead:]
+	copy(msg, wire.AppendHeader(nil, 0, 0)[:5])
+	wire.Finish(msg)
+	// The flags count if the header around them is whole, as it is not at the
+	// edge of a lost page. Flags that make the checksum hold count for more.
+	sure := bytes.Equal(mended, frame) && msg[5]&^known == 0
 	for flags := range byte(known + 1) {
-		if flags&^known == 0 && holds(frame, flags) {
-			msg[5] = flags
+		if flags&^known == 0 && holds(mended, flags) {
+			msg[5], sure = flags, true
 		}
 	}
-	if wrong > 1 || msg[5]&^known != 0 {
+	if !sure {
 		return RoleUnknown, 0
 	}
-	copy(msg, want)
-	wire.Finish(msg)
 	if head, err := wire.ParseHead(msg); err == nil {
 		rows, _ = wire.CountRows(head)
 	}
@@ -223,8 +222,11 @@ func (sc scan) fit(frames, rows int64) []gap {
 	}
 	i := slices.IndexFunc(gaps, func(g gap) bool { return !g.single })
 	if frames > 0 {
-		if i < 0 { // the end of the segment is gone
-			i, gaps = len(gaps), append(gaps, gap{off: sc.end, end: sc.end, after: sc.frames})
+		if i < 0 || sc.cutShort { // the end of the segment is gone
+			gaps, frames = append(gaps, gap{off: sc.end, end: sc.end, after: sc.frames, frames: 1}), frames-1
+		}
+		if i < 0 {
+			i = len(gaps) - 1
 		}
 		gaps[i].frames += frames
 	}

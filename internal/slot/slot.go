@@ -56,7 +56,7 @@ type Slot struct {
 		started  time.Time // when active was
 		commit   position  // the end of the last whole group
 		starts   []int     // offsets of open frames in commit's segment
-		unwanted *scrub    // removed frames whose bytes are still on disk
+		unwanted []*scrub  // removed frames whose bytes are still on disk
 		closed   bool
 	}
 	trimming sync.Mutex
@@ -153,7 +153,11 @@ func (s *Slot) Resolve(fsn int64, a Amount) error {
 	if head := s.mu.segs[0]; head.sealed && head.end() <= fsn+1 {
 		s.addChore()
 	}
-	return s.mark.store(fsn)
+	err := s.mark.store(fsn)
+	if err != nil {
+		s.addChore()
+	}
+	return err
 }
 
 // OldestSegmentEnd returns the last pending frame of the oldest segment: the
@@ -181,10 +185,10 @@ func (s *Slot) Close() error {
 	err := s.finishScrub()
 	s.seal()
 	s.releaseSealed(0)
-	s.closeSpares()
 
 	st := s.State()
 	drained := err == nil && st.Acked == st.Last
+	s.closeSpares(drained)
 	if drained {
 		err = s.removeResolved()
 	} else if s.durable() {

@@ -1,7 +1,6 @@
 package slot
 
 import (
-	"errors"
 	"sync"
 	"time"
 
@@ -15,9 +14,9 @@ type spares struct {
 	number   uint64    // for the next segment's name
 	next     *seg      // mapped, its page faults taken, and still all zeros
 	wanted   time.Time // when a busy slot last rotated
-	reserved bool
-	lent     bool     // the reserve has been given up for an archive
-	litter   []string // unused files that could not be removed
+	reserved int64     // bytes
+	lent     int       // archives for which the reserve has been given up
+	litter   []string  // unused files that could not be removed
 }
 
 // spareLife is how long a spare waits. Kept longer, its zeros would be written
@@ -43,7 +42,7 @@ func (s *Slot) newSegment(least int64, hot bool) (*seg, error) {
 		s.discardLocked(g)
 	}
 	room := s.MaxBytes - s.State().DiskBytes
-	if room < least || p.lent {
+	if room < least || p.lent > 0 {
 		return nil, ErrFull
 	}
 	s.restoreReserve()
@@ -110,7 +109,7 @@ func (s *Slot) tendSpare() time.Duration {
 	case left <= 0 && p.next != nil:
 		s.discardLocked(p.next)
 		p.next = nil
-	case left > 0 && p.next == nil && !p.lent && s.State().DiskBytes+size <= s.MaxBytes:
+	case left > 0 && p.next == nil && p.lent == 0 && s.State().DiskBytes+size <= s.MaxBytes:
 		p.next, _ = s.create(size, true) // the appender meets any error itself
 	}
 	if p.next == nil {
@@ -119,19 +118,41 @@ func (s *Slot) tendSpare() time.Duration {
 	return left
 }
 
-// restoreReserve needs s.spares. It is best effort.
+// tendReserve keeps the reserve up while the slot holds anything.
+func (s *Slot) tendReserve() {
+	s.spares.Lock()
+	defer s.spares.Unlock()
+	if s.State().DiskBytes > 0 {
+		s.restoreReserve()
+	}
+}
+
+// restoreReserve grows the reserve as far as the disk lets it, so that what one
+// archive left over is there for the next. It stops at the slot's own size, as
+// no group is larger, which leaves half of a tiny disk for frames. It needs
+// s.spares.
 func (s *Slot) restoreReserve() {
-	if !s.Reserve || s.spares.reserved {
+	const (
+		least = 64 << 10 // an archive is several files, and a folder
+		block = 4 << 10
+	)
+	p := &s.spares
+	want := max(least, min(s.segmentSize(), s.State().DiskBytes))
+	if !s.Reserve || p.lent > 0 || p.reserved >= want {
 		return
 	}
-	const least = 64 << 10 // an archive is several files, and a folder
 	f, err := s.FS.Open(s.path(reserveName), vfs.Create)
 	if err != nil {
 		return
 	}
-	err = errors.Join(f.Reserve(max(s.segmentSize(), least)), f.Close())
-	if s.spares.reserved = err == nil; err != nil {
-		_ = s.removeFiles(reserveName)
+	defer f.Close()
+	for step := want - p.reserved; p.reserved < want; step /= 2 {
+		if f.Reserve(p.reserved+step) == nil {
+			p.reserved += step
+		}
+		if step <= block {
+			break
+		}
 	}
 }
 
@@ -144,29 +165,34 @@ func (s *Slot) WithReserve(write func() error) error {
 	}
 	p := &s.spares
 	p.Lock()
-	p.lent = true
-	s.dropSpares()
+	p.lent++
+	s.dropSpares(true)
 	p.Unlock()
 	err = write()
 	p.Lock()
-	p.lent = false
+	p.lent--
 	p.Unlock()
 	s.addChore()
 	return err
 }
 
 // dropSpares needs s.spares.
-func (s *Slot) dropSpares() {
+func (s *Slot) dropSpares(reserveToo bool) {
 	p := &s.spares
 	if p.next != nil {
 		s.discardLocked(p.next)
+		p.next = nil
 	}
-	s.removeUnused(reserveName)
-	p.next, p.reserved = nil, false
+	if reserveToo {
+		s.removeUnused(reserveName)
+		p.reserved = 0
+	}
 }
 
-func (s *Slot) closeSpares() {
+// closeSpares leaves the reserve with a backlog: the disk may be full by the
+// time that drains.
+func (s *Slot) closeSpares(drained bool) {
 	s.spares.Lock()
 	defer s.spares.Unlock()
-	s.dropSpares()
+	s.dropSpares(drained)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/bits"
 	"slices"
 	"strings"
 
@@ -17,6 +18,7 @@ const maxFSN = 1 << 60
 
 // A survey is what reading a slot's folder shows. Making one writes nothing.
 type survey struct {
+	live      bool     // its owner may be changing the folder
 	files     []*found // segments that hold frames, or did; oldest first
 	unused    []string // empty segments and temp files
 	garbage   []string // named like segments, with no sign of being one
@@ -39,7 +41,7 @@ type found struct {
 }
 
 func (s *Slot) survey() (*survey, error) {
-	v := &survey{sideFiles: map[string][]byte{}}
+	v := &survey{live: s.live, sideFiles: map[string][]byte{}}
 	// A live owner moves the watermark before it removes a segment, so reading
 	// that after the listing never makes a delivered segment look lost.
 	entries, err := s.FS.List(s.Dir)
@@ -66,10 +68,8 @@ func (s *Slot) survey() (*survey, error) {
 			v.unused = append(v.unused, e.Name)
 		}
 	}
-	for _, name := range []string{indexName, watermarkName, manifestName, dictName, mirrorName, inheritedName} {
-		if v.sideFiles[name], err = s.readSideFile(name); err != nil {
-			return nil, err
-		}
+	if err := s.readSideFiles(v, indexName, watermarkName, manifestName); err != nil {
+		return nil, err
 	}
 	v.journal = parseJournal(v.sideFiles[indexName])
 	v.watermark = parsePair(watermarkMagic, v.sideFiles[watermarkName])
@@ -79,8 +79,22 @@ func (s *Slot) survey() (*survey, error) {
 		return nil, err
 	}
 	v.placeWatermark(v.link())
-	return v, nil
+	// Read last, a live owner's dictionary covers every frame that was counted.
+	return v, s.readSideFiles(v, dictName, mirrorName, inheritedName)
 }
+
+func (s *Slot) readSideFiles(v *survey, names ...string) (err error) {
+	for _, name := range names {
+		if v.sideFiles[name], err = s.readSideFile(name); err != nil {
+			break
+		}
+	}
+	return err
+}
+
+// foreign reports whether the segments have been replaced since our side files
+// were written. A lost or damaged index is no evidence of that.
+func (v *survey) foreign() bool { return v.journal.valid && !v.ours }
 
 func (s *Slot) readHeader(e vfs.Entry) (*found, error) {
 	file, err := s.FS.Open(s.path(e.Name), vfs.Read)
@@ -110,11 +124,17 @@ func (s *Slot) readHeader(e vfs.Entry) (*found, error) {
 // reused a name, but not together with the time of creation.
 func (v *survey) matchRecords() {
 	for _, f := range v.files {
-		if r, ok := v.journal.segs[nameKey(f.name)]; ok && (!f.header || f.created == r.created) {
+		if r, ok := v.journal.segs[nameKey(f.name)]; ok && (!f.header || alike(f.created, r.created)) {
 			f.record, f.base, f.created, v.ours = &r, r.base, r.created, true
 		}
 	}
 	v.ours = v.ours || v.journal.valid && len(v.files) == 0
+}
+
+// alike reports whether a and b differ in one byte at most.
+func alike(a, b int64) bool {
+	diff := uint64(a ^ b)
+	return diff>>(bits.TrailingZeros64(diff)&^7) <= 0xff
 }
 
 // measure counts each segment's frames and puts the segments in order. It reads
@@ -122,9 +142,12 @@ func (v *survey) matchRecords() {
 func (s *Slot) measure(v *survey) error {
 	kept := v.files[:0]
 	for _, f := range v.files {
-		if r := f.record; r != nil && r.kind == recordSealed {
+		if v.live && !f.trusted() {
+			continue // a spare, whatever has been put into it since
+		}
+		if r := f.record; r != nil && r.kind == recordSealed && r.frames > 0 {
 			f.frames, f.rows, f.used = r.frames, r.rows, int(r.used)
-		} else if err := s.scanFound(f); err != nil {
+		} else if err := s.scanFound(v, f); err != nil {
 			return err
 		}
 		switch {
@@ -141,7 +164,7 @@ func (s *Slot) measure(v *survey) error {
 	for i, f := range v.files {
 		// Another client may have appended to what was our newest segment.
 		if f.scan == nil && (i+1 == len(v.files) || v.files[i+1].base != f.end()) {
-			if err := s.scanFound(f); err != nil {
+			if err := s.scanFound(v, f); err != nil {
 				return err
 			}
 		}
@@ -149,7 +172,7 @@ func (s *Slot) measure(v *survey) error {
 	return nil
 }
 
-func (s *Slot) scanFound(f *found) error {
+func (s *Slot) scanFound(v *survey, f *found) error {
 	var sc scan
 	err := s.viewFile(f.name, func(data []byte) {
 		sc = scanSegment(data)
@@ -164,11 +187,13 @@ func (s *Slot) scanFound(f *found) error {
 	if err != nil {
 		return err
 	}
+	sealed := f.record != nil && f.record.kind == recordSealed
+	sc.cutShort = sc.used < f.used || !sealed && v.journal.unclean()
 	f.scan, f.used = &sc, max(sc.used, f.used)
 	f.frames, f.rows = sc.count()
 	switch r := f.record; {
 	case r == nil:
-	case r.frames >= f.frames, r.kind == recordSealed && r.frames >= sc.frames:
+	case r.frames >= f.frames, sealed && r.frames >= sc.frames:
 		f.frames, f.rows = r.frames, r.rows
 	}
 	return nil

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"slices"
 	"time"
+
+	"github.com/qferry/qferry/internal/vfs"
 )
 
 // Maintain does the slow work that appends and acks leave behind: it unmaps
@@ -13,7 +15,8 @@ func (s *Slot) Maintain() (again time.Duration, err error) {
 	s.sealFaulted()
 	again = s.tendSpare()
 	s.releaseSealed(0)
-	err = s.trim()
+	err = errors.Join(s.trim(), s.mendWatermark())
+	s.tendReserve()
 	s.index.compact()
 	return again, err
 }
@@ -55,7 +58,7 @@ func (s *Slot) trim() error {
 			s.syncing.Lock()
 			err := s.syncWatermark()
 			s.syncing.Unlock()
-			if err != nil {
+			if err != nil && !vfs.IsFull(err) { // a copy-on-write disk needs the space first
 				return err
 			}
 		}
@@ -72,6 +75,12 @@ func (s *Slot) trim() error {
 	}
 }
 
+// reclaim frees the space of resolved frames now, without waiting for Maintain.
+func (s *Slot) reclaim() error {
+	s.releaseSealed(0)
+	return s.trim()
+}
+
 // forget needs s.mu.
 func (s *Slot) forget(g *seg) {
 	s.mu.diskBytes -= g.size
@@ -84,8 +93,7 @@ var errBusy = errors.New("a segment is still being read")
 // good: frames that came back would meet another dictionary. It needs s.w.
 func (s *Slot) removeResolved() error {
 	s.seal()
-	s.releaseSealed(0)
-	if err := s.trim(); err != nil {
+	if err := s.reclaim(); err != nil {
 		return err
 	}
 	s.mu.Lock()

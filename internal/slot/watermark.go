@@ -38,12 +38,12 @@ func parsePair(magic string, data []byte) pair {
 	switch len(data) {
 	case plainSize:
 		p.value = int64(le.Uint64(data[8:]))
-		p.valid = string(data[:4]) == magic && le.Uint32(data[4:]) == 0 && p.value >= -1
+		p.valid = string(data[:4]) == magic && le.Uint32(data[4:]) == 0 && p.value >= -1 && p.value <= maxFSN
 	case 2 * pairRecord, pairSize:
 		for _, off := range []int{0, len(data) / 2} {
 			rec := data[off : off+pairRecord]
 			generation, value := int64(le.Uint64(rec[8:])), int64(le.Uint64(rec[16:]))
-			if string(rec[:4]) != magic || le.Uint32(rec[4:]) != 1 || !stamped(rec) || value < -1 {
+			if string(rec[:4]) != magic || le.Uint32(rec[4:]) != 1 || !stamped(rec) || value < -1 || value > maxFSN {
 				p.damaged = p.damaged || segment.Used(rec) > 0
 			} else if generation > p.generation {
 				p.value, p.generation, p.valid = value, generation, true
@@ -69,31 +69,74 @@ func putWatermark(file []byte, after, fsn int64) {
 // A watermark is the mapped watermark file. Its blocks are reserved, so acks
 // are recorded on a full disk too. A nil watermark records nothing.
 type watermark struct {
-	file       vfs.File
-	mapping    vfs.Mapping
+	// These change under both Slot.syncing and Slot.mu. They are nil while
+	// there is no room for the file.
+	file    vfs.File
+	mapping vfs.Mapping
+
 	generation int64 // guarded by Slot.mu
+	faulted    bool  // likewise
 	synced     int64 // a generation; guarded by Slot.syncing
 }
 
-// openWatermark maps the file, after replacing it durably unless it says acked
-// already: a value that recovery ignored must never come into range later.
-func (s *Slot) openWatermark(found pair, acked int64) (*watermark, error) {
+// openWatermark maps the file, after replacing it durably unless it is right
+// already: a value that recovery ignored must never come into range later. On a
+// full disk the slot does without, until acks have made room.
+func (s *Slot) openWatermark(found pair) error {
 	const exhausted = 1 << 62
-	w := &watermark{generation: found.generation}
-	if !found.valid || found.damaged || found.size != pairSize || found.value != acked || found.generation > exhausted {
+	s.mark = &watermark{}
+	usable := found.valid && !found.damaged && found.size == pairSize && found.value == s.mu.acked && found.generation <= exhausted
+	if usable {
+		s.mark.generation = found.generation
+	}
+	err := s.mapWatermark(!usable)
+	switch {
+	case !vfs.IsFull(err):
+		return err
+	case found.valid && found.value <= s.mu.acked:
+		return nil
+	}
+	return errors.Join(s.removeFiles(watermarkName), s.FS.SyncDir(s.Dir))
+}
+
+func (s *Slot) mapWatermark(replace bool) error {
+	s.syncing.Lock()
+	defer s.syncing.Unlock()
+	w := s.mark
+	s.mu.Lock()
+	old, acked := *w, s.mu.acked
+	w.file, w.mapping, w.faulted = nil, nil, false
+	s.mu.Unlock()
+	old.close()
+	if replace {
 		data := make([]byte, pairSize)
-		putWatermark(data, 0, acked)
+		putWatermark(data, old.generation, acked)
 		if err := vfs.WriteAtomic(s.FS, s.path(watermarkName), data); err != nil {
-			return nil, err
+			return err
 		}
-		w.generation = 2
 	}
-	var err error
-	w.file, w.mapping, err = s.mapForWriting(watermarkName, vfs.Write, pairSize)
+	file, mapping, err := s.mapForWriting(watermarkName, vfs.Write, pairSize)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return w, nil
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	w.file, w.mapping = file, mapping
+	return w.store(s.mu.acked) // dirties pages that a failed sync may have left clean
+}
+
+// mendWatermark makes a new file if there is none or its mapping has faulted.
+func (s *Slot) mendWatermark() error {
+	s.mu.Lock()
+	broken := s.mark != nil && (s.mark.mapping == nil || s.mark.faulted)
+	s.mu.Unlock()
+	if !broken {
+		return nil
+	}
+	if err := s.mapWatermark(true); !vfs.IsFull(err) {
+		return err
+	}
+	return nil
 }
 
 // mapForWriting opens a file, reserves its blocks and only then maps it.
@@ -112,8 +155,9 @@ func (s *Slot) mapForWriting(name string, mode vfs.Mode, size int64) (vfs.File, 
 	return f, m, nil
 }
 
+// store needs Slot.mu.
 func (w *watermark) store(fsn int64) error {
-	if w == nil {
+	if w == nil || w.mapping == nil {
 		return nil
 	}
 	err := vfs.Guard(func() error {
@@ -122,6 +166,7 @@ func (w *watermark) store(fsn int64) error {
 	})
 	w.generation += 2
 	if err != nil {
+		w.faulted = true
 		return fmt.Errorf("write %s: %w", watermarkName, err)
 	}
 	return nil
@@ -133,7 +178,7 @@ func (s *Slot) syncWatermark() error {
 	s.mu.Lock()
 	generation := w.generation
 	s.mu.Unlock()
-	if generation == w.synced {
+	if generation == w.synced || w.mapping == nil {
 		return nil
 	}
 	if err := errors.Join(w.mapping.Flush(), w.file.Sync()); err != nil {
@@ -146,7 +191,7 @@ func (s *Slot) syncWatermark() error {
 }
 
 func (w *watermark) close() {
-	if w != nil {
+	if w != nil && w.mapping != nil {
 		_ = w.mapping.Close()
 		_ = w.file.Close()
 	}
