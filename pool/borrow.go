@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"hash/fnv"
@@ -33,15 +34,16 @@ func (p *Pool) BorrowKey(ctx context.Context, key string) (*sender.Sender, error
 }
 
 func (p *Pool) borrow(ctx context.Context, want *member) (*sender.Sender, error) {
+	var deadline time.Time // set at the first wait, and kept if a slot fails to open
 	for {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		g := p.ask(ctx, want)
+		g := p.ask(ctx, want, &deadline)
 		if g.open == nil {
 			return (*sender.Sender)(g.lease), g.err
 		}
-		g, others := p.openFor(ctx, g.open)
+		g, others := p.openFor(ctx, g.open, want != nil)
 		if g.err == nil || want != nil || !others {
 			return (*sender.Sender)(g.lease), g.err
 		}
@@ -50,7 +52,7 @@ func (p *Pool) borrow(ctx context.Context, want *member) (*sender.Sender, error)
 }
 
 // ask takes a slot, or waits for its turn.
-func (p *Pool) ask(ctx context.Context, want *member) grant {
+func (p *Pool) ask(ctx context.Context, want *member, deadline *time.Time) grant {
 	p.mu.Lock()
 	g, ok := p.offer(want)
 	if ok || p.cfg.AcquireTimeout == 0 {
@@ -59,7 +61,10 @@ func (p *Pool) ask(ctx context.Context, want *member) grant {
 		}
 		return g
 	}
-	w := p.enqueue(want, time.Now().Add(p.cfg.AcquireTimeout))
+	if deadline.IsZero() {
+		*deadline = time.Now().Add(p.cfg.AcquireTimeout)
+	}
+	w := p.enqueue(want, *deadline)
 	p.armTimer()
 	p.mu.Unlock()
 
@@ -112,10 +117,10 @@ func (p *Pool) dispatch() {
 // armTimer needs p.mu. Deadlines are in the order of the queue, so one timer
 // serves all.
 func (p *Pool) armTimer() {
-	if p.armed || p.first == nil {
+	if p.first == nil || !p.alarm.IsZero() && !p.alarm.After(p.first.deadline) {
 		return
 	}
-	if p.armed = true; p.timer == nil {
+	if p.alarm = p.first.deadline; p.timer == nil {
 		p.timer = time.AfterFunc(time.Until(p.first.deadline), p.expire)
 	} else {
 		p.timer.Reset(time.Until(p.first.deadline))
@@ -126,24 +131,30 @@ func (p *Pool) expire() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for p.first != nil && time.Until(p.first.deadline) <= 0 {
-		p.answer(p.first, grant{err: ErrExhausted})
+		p.answer(p.first, grant{err: cmp.Or(p.hopeless(p.first.want), ErrExhausted)})
 	}
-	p.armed = false
+	p.alarm = time.Time{}
 	p.armTimer()
 }
 
 // openFor opens a member for a borrower. After an error, others says whether the
 // pool has slots that the borrower might have instead.
-func (p *Pool) openFor(ctx context.Context, m *member) (g grant, others bool) {
+func (p *Pool) openFor(ctx context.Context, m *member, keyed bool) (g grant, others bool) {
+	cfg := *p.cfg
+	p.mu.Lock()
+	if !keyed && p.hasOther(m) {
+		cfg.LockWait = 0
+	}
+	p.mu.Unlock()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(p.life, cancel)()
-	core, err := writer.Open(ctx, p.cfg, m.name, p.hub, config.ConnectAsync, p.cfg.MaxLifetime)
+	core, err := writer.Open(ctx, &cfg, m.name, p.hub, config.ConnectAsync, cfg.MaxLifetime)
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if err == nil {
-		m.core, m.unchecked, m.stall = core, false, nil
+		m.core, m.unchecked, m.shunned, m.stall = core, false, false, nil
 		if !p.closed {
 			return p.lend(m), false
 		}
@@ -152,7 +163,7 @@ func (p *Pool) openFor(ctx context.Context, m *member) (g grant, others bool) {
 	if m.state = vacant; p.closed {
 		return grant{err: sender.ErrClosed}, false
 	}
-	m.shunned = p.usable() > 0 && ctx.Err() == nil
+	m.shunned = p.hasOther(m) && ctx.Err() == nil
 	p.dispatch()
 	return grant{err: err}, m.shunned
 }

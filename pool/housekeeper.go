@@ -30,7 +30,8 @@ func (p *Pool) housekeep() {
 }
 
 // adopt opens the pool's slots in which an earlier process left rows. They join
-// the idle ones, so a borrower need not wait for their backlog.
+// the idle ones, so a borrower need not wait for their backlog, but as the last
+// choice, since new rows would reach the server only after it.
 func (p *Pool) adopt() {
 	for _, m := range p.members {
 		p.mu.Lock()
@@ -50,8 +51,8 @@ func (p *Pool) adopt() {
 		told := m.stall != nil
 		m.state, m.core, m.unchecked, m.stall = vacant, core, err != nil, nil
 		if core != nil {
-			p.rest(m, time.Now())
-		} else if err != nil && !errors.Is(err, slot.ErrLocked) { // its holder may yet exit
+			p.restBehind(m, time.Now())
+		} else if err != nil && !p.closed && !errors.Is(err, slot.ErrLocked) { // its holder may yet exit
 			e := orphans.Unopened(m.name, err)
 			if m.stall = e; !told {
 				p.hub.Report(e, nil)

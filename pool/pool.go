@@ -52,7 +52,7 @@ type Pool struct {
 	roster
 	closed  bool
 	timer   *time.Timer // for the longest waiter
-	armed   bool
+	alarm   time.Time   // when it fires; zero if it is not set
 	retired ferry.Stats // of slots that have been closed
 }
 
@@ -252,6 +252,33 @@ func (p *Pool) Close(ctx context.Context) error {
 		return writer.Finished(ctx, p.done)
 	}
 
+	result := make(chan error, 1)
+	go func() {
+		result <- p.shutDown(ctx, leases)
+		close(p.done)
+	}()
+	var err error
+	if writer.Finished(ctx, p.done) == nil {
+		err = <-result
+	} else {
+		select {
+		case err = <-result:
+		case <-time.After(forceGrace):
+			err = fmt.Errorf("a slot is still closing: %w", context.Cause(ctx))
+		}
+	}
+	p.hub.Close(ctx) // after done, as the handler may be in Close too
+	if err != nil {
+		return fmt.Errorf("close pool: %w", err)
+	}
+	return nil
+}
+
+// forceGrace is how long Close waits, once its context has ended, for disk work
+// that cannot be interrupted. The slot concerned stays locked until that is over.
+const forceGrace = 3 * time.Second
+
+func (p *Pool) shutDown(ctx context.Context, leases []*writer.Handle) error {
 	deadline := time.Now().Add(p.cfg.CloseTimeout)
 	grace, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
@@ -264,15 +291,9 @@ func (p *Pool) Close(ctx context.Context) error {
 			closers = append(closers, m.core.Close)
 		}
 	}
-	err = errors.Join(err, each(closers, func(shut func(context.Context, time.Duration) error) error {
+	return errors.Join(err, each(closers, func(shut func(context.Context, time.Duration) error) error {
 		return shut(ctx, time.Until(deadline))
 	}))
-	close(p.done)
-	p.hub.Close(ctx)
-	if err != nil {
-		return fmt.Errorf("close pool: %w", err)
-	}
-	return nil
 }
 
 // each calls f for all items at once.

@@ -85,22 +85,36 @@ func (r *roster) take(want *member) (*member, error) {
 			return m, nil
 		}
 	}
-	hope := false
 	for _, m := range r.members {
 		if m.state == vacant && !m.shunned {
 			m.state = busy
 			return m, nil
 		}
-		hope = hope || m.halted() == nil
 	}
-	if hope {
-		return nil, nil
+	return nil, r.hopeless(nil)
+}
+
+// hopeless returns an error if every member that would suit a borrower is halted.
+func (r *roster) hopeless(want *member) error {
+	if want != nil {
+		return want.halted()
 	}
 	var errs []error
 	for _, m := range r.members {
-		errs = append(errs, m.halted())
+		err := m.halted()
+		if err == nil {
+			return nil
+		}
+		errs = append(errs, err)
 	}
-	return nil, errors.Join(errs...)
+	return errors.Join(errs...)
+}
+
+// hasOther reports whether a borrower who cannot have m might have another.
+func (r *roster) hasOther(m *member) bool {
+	return slices.ContainsFunc(r.members, func(other *member) bool {
+		return other != m && !other.shunned && other.halted() == nil
+	})
 }
 
 // wake makes an idle or vacant member busy.
@@ -113,6 +127,11 @@ func (r *roster) wake(m *member) {
 
 func (r *roster) rest(m *member, now time.Time) {
 	m.state, m.lease, m.since, r.idle = idle, nil, now, append(r.idle, m)
+}
+
+// restBehind is rest for a member that should be the last choice.
+func (r *roster) restBehind(m *member, now time.Time) {
+	m.state, m.since, r.idle = idle, now, slices.Insert(r.idle, 0, m)
 }
 
 // usable counts the members that are open, or about to be, and not halted.
@@ -137,18 +156,27 @@ func (r *roster) surplus(cutoff time.Time, least int) *member {
 	return nil
 }
 
+// enqueue keeps the queue in order of deadlines, which is that of arrival. So a
+// borrower who was given a slot that would not open gets its place back.
 func (r *roster) enqueue(want *member, deadline time.Time) *waiter {
 	w, _ := r.spare.Get().(*waiter)
 	if w == nil {
 		w = &waiter{answer: make(chan grant, 1)}
 	}
 	w.want, w.deadline, w.prev, w.next, w.queued = want, deadline, r.last, nil, true
-	if r.last == nil {
+	for w.prev != nil && w.prev.deadline.After(deadline) {
+		w.prev, w.next = w.prev.prev, w.prev
+	}
+	if w.prev == nil {
 		r.first = w
 	} else {
-		r.last.next = w
+		w.prev.next = w
 	}
-	r.last = w
+	if w.next == nil {
+		r.last = w
+	} else {
+		w.next.prev = w
+	}
 	r.waiting++
 	return w
 }

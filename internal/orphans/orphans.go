@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"path/filepath"
 	"sync"
@@ -116,7 +117,10 @@ func (d *Drainers) list(ctx context.Context, claimOf func(string) Claim) error {
 		return fmt.Errorf("look for slots to drain: %w", err)
 	}
 	for _, e := range entries {
-		if claim := claimOf(e.Name); e.Dir && (claim == Own || claim == Sibling && d.cfg.DrainOrphans) {
+		if !e.Dir || e.Name == "lost+found" { // at the top of a volume, and only root may list it
+			continue
+		}
+		if claim := claimOf(e.Name); claim == Own || claim == Sibling && d.cfg.DrainOrphans {
 			d.spawn(ctx, e.Name, func(j *job) error { return d.drain(ctx, j, e.Name, claim) })
 		}
 	}
@@ -125,7 +129,9 @@ func (d *Drainers) list(ctx context.Context, claimOf func(string) Claim) error {
 
 func (d *Drainers) drain(ctx context.Context, j *job, name string, claim Claim) error {
 	folder, err := slot.Probe(d.cfg.FS, filepath.Join(d.cfg.Dir, name))
-	if err != nil || !folder.Segments {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil // someone has removed it
+	} else if err != nil || !folder.Segments {
 		return err
 	}
 	if folder.Failed {
