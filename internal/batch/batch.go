@@ -78,11 +78,12 @@ func (b *Batch) Len() int { return b.rows + b.heldRows }
 // Size returns an upper bound on the bytes of all frames.
 func (b *Batch) Size() int { return b.size + b.heldSize }
 
-// Reasons why a row's values were not stored. Most only call for a fresh start.
+// Reasons why a row's values were not stored. The last two may only call for a
+// fresh start.
 var (
 	errUTF8      = errors.New("the text is not valid UTF-8")
+	errTooLarge  = errors.New("the row is too large to send")
 	errBlockFull = errors.New("the decimal has too many digits for its type")
-	errFrameFull = errors.New("the frame is full")
 	errDictFull  = errors.New("the dictionary is full")
 )
 
@@ -99,9 +100,12 @@ func (b *Batch) Add(r *Row) error {
 	for {
 		known := b.symbols.Len()
 		size, n, err := b.put(t, r)
-		if size += t.owed + t.rowSize; err == nil && b.fits(t, size) {
-			b.grow(t, 1, size)
+		if total := size + t.owed + t.rowSize; err == nil && b.fits(t, total) {
+			b.grow(t, 1, total)
 			return nil
+		}
+		if err == nil && size > b.Limit {
+			err = errTooLarge
 		}
 		t.unput(r, n, b.own)
 		b.symbols.Truncate(known)

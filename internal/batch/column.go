@@ -94,15 +94,12 @@ func (c *column) room(n int) []byte {
 
 // putSmall appends the low n bytes of bits.
 func (c *column) putSmall(bits uint64, n int) {
-	le.PutUint64(c.room(8), bits)
-	c.data = c.data[:len(c.data)+n]
-}
-
-// varint returns the bytes of a symbol id as a varint, and their number. It has
-// no branches, as ids of different lengths come in no order.
-func varint(id uint32) (bits uint32, n int) {
-	two, three := (1<<7-1-id)>>31, (1<<14-1-id)>>31
-	return id&0x7F | two<<7 | (id>>7&0x7F)<<8 | three<<15 | id>>14<<16, int(1 + two + three)
+	at := len(c.data)
+	if cap(c.data)-at < 8 {
+		c.data = le.AppendUint64(c.data, 0)
+	}
+	le.PutUint64(c.data[at:at+8], bits)
+	c.data = c.data[:at+n]
 }
 
 // admit reports whether a decimal can share a scale with the column's others.

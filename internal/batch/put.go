@@ -17,70 +17,83 @@ func (b *Batch) put(t *table, r *Row) (size, stored int, err error) {
 	plan := t.plan[:len(cells)]
 	for i := range cells {
 		s, c := &plan[i], &cells[i]
-		col := s.column
-		switch s.op {
-		case opSmall:
-			col.putSmall(c.bits, int(s.width))
-		case opSymbol:
-			id := b.symbols.Find(c.text)
-			if id < 0 || b.own {
-				var added int
-				if id, added, err = b.intern(col, c.text); err != nil {
-					return size, i, err
-				}
-				size += added
-				c.bits = uint64(min(added, 1)) << 8
-			}
-			bits, n := varint(uint32(id))
-			col.putSmall(uint64(bits), n)
-			c.bits = c.bits&^0xFF | uint64(n) // for unput
-			size += n
-		case opString:
-			if len(c.text) > b.Limit {
-				return size, i, errFrameFull
-			}
-			if !utf8.ValidString(c.text) {
-				return size, i, errUTF8
-			}
-			col.data = append(col.data, c.text...)
-			col.ends = le.AppendUint32(col.ends, uint32(len(col.data)))
-			size += len(c.text) + 4
-		case opLarge:
-			value := r.bytesOf(c)
-			if s.width == decimalSize && !col.admit(value) {
-				return size, i, errBlockFull
-			}
-			if len(value) > b.Limit {
-				return size, i, errFrameFull
-			}
-			col.data = append(col.data, value...)
-			if s.kind.typ() == qwp.TypeBinary {
-				col.ends = le.AppendUint32(col.ends, uint32(len(col.data)))
-			}
-			if s.width == 0 {
-				size += len(value) + 4
+		if s.op == opSmall {
+			s.column.putSmall(c.bits, int(s.width))
+			continue
+		}
+		if s.op == opSymbol && !b.own {
+			if code := b.symbols.Find(c.text); code != 0 {
+				s.column.putSmall(uint64(code), code.Len())
+				size += code.Len()
+				continue
 			}
 		}
+		n, err := b.putOther(s, c, r)
+		if err != nil {
+			return size, i, err
+		}
+		size += n
 	}
 	return size, len(cells), nil
 }
 
+// putOther is put for one cell that is neither small nor a known symbol.
+func (b *Batch) putOther(s *step, c *cell, r *Row) (size int, err error) {
+	col := s.column
+	switch s.op {
+	case opSymbol:
+		code, added, err := b.intern(col, c.text)
+		if err != nil {
+			return 0, err
+		}
+		col.putSmall(uint64(code), code.Len())
+		c.bits = uint64(added) // for unput
+		return added + code.Len(), nil
+	case opString:
+		if len(c.text) > b.Limit {
+			return 0, errTooLarge
+		}
+		if !utf8.ValidString(c.text) {
+			return 0, errUTF8
+		}
+		col.data = append(col.data, c.text...)
+		col.ends = le.AppendUint32(col.ends, uint32(len(col.data)))
+		return len(c.text) + 4, nil
+	case opLarge:
+		value := r.bytesOf(c)
+		if s.width == decimalSize && !col.admit(value) {
+			return 0, errBlockFull
+		}
+		if len(value) > b.Limit {
+			return 0, errTooLarge
+		}
+		col.data = append(col.data, value...)
+		if s.kind.typ() == qwp.TypeBinary {
+			col.ends = le.AppendUint32(col.ends, uint32(len(col.data)))
+		}
+		if s.width == 0 {
+			return len(value) + 4, nil
+		}
+	}
+	return 0, nil
+}
+
 // intern gives an id to a text that the shared dictionary lacks or cannot be
 // asked for. added is the size of its entry, if that is new.
-func (b *Batch) intern(col *column, text string) (id, added int, err error) {
+func (b *Batch) intern(col *column, text string) (code symbols.Code, added int, err error) {
 	dict := b.symbols
 	if b.own {
 		if col.dict == nil {
 			col.dict = symbols.NewTable(symbols.List{})
 		}
 		dict = col.dict
-		if id := dict.Find(text); id >= 0 {
-			return id, 0, nil
+		if code := dict.Find(text); code != 0 {
+			return code, 0, nil
 		}
 	}
 	switch {
 	case len(text) > b.Limit:
-		return 0, 0, errFrameFull
+		return 0, 0, errTooLarge
 	case !utf8.ValidString(text):
 		return 0, 0, errUTF8
 	case !b.own && (dict.Len() >= b.MaxSymbols || dict.Size()+len(text) > maxDictionary):
@@ -96,7 +109,10 @@ func (t *table) unput(r *Row, n int, own bool) {
 		col, size := s.column, int(s.width)
 		switch s.op {
 		case opSymbol:
-			if size = int(c.bits & 0xFF); own && c.bits>>8 != 0 {
+			for size = 1; size < len(col.data) && col.data[len(col.data)-size-1] >= 0x80; {
+				size++ // only a varint's last byte is below 0x80
+			}
+			if own && c.bits != 0 {
 				col.dict.Truncate(col.dict.Len() - 1)
 			}
 		case opString:
@@ -128,8 +144,8 @@ func (b *Batch) makeRoom(t *table, r *Row, n int, why error) error {
 		t.restart() // what stands in its way is from a row that was taken back
 	case why == nil && b.rows > 0:
 		b.hold()
-	case why == nil || errors.Is(why, errFrameFull):
-		return invalid(r.table, r.largest(), fmt.Errorf("the row is too large to send: a message may have %d bytes", b.Limit))
+	case why == nil || errors.Is(why, errTooLarge):
+		return invalid(r.table, r.largest(), fmt.Errorf("%w: a message may have %d bytes", errTooLarge, b.Limit))
 	default:
 		return invalid(r.table, column, why)
 	}
@@ -141,8 +157,11 @@ func (r *Row) largest() (name string) {
 	most := -1
 	for i := range r.cells {
 		c := &r.cells[i]
-		size := len(c.text)
-		if t := c.kind.typ(); t == qwp.TypeBinary || t == qwp.TypeDoubleArray {
+		size := 0
+		switch c.kind.typ() {
+		case qwp.TypeSymbol, qwp.TypeVarchar:
+			size = len(c.text)
+		case qwp.TypeBinary, qwp.TypeDoubleArray:
 			size = len(r.bytesOf(c))
 		}
 		if size > most {

@@ -25,7 +25,7 @@ func kindOf(t qwp.Type, param int) kind { return kind(t) | kind(param)<<8 }
 func (k kind) typ() qwp.Type            { return qwp.Type(k & 0xFF) }
 func (k kind) param() int               { return int(k >> 8) }
 
-// A cell is one staged value.
+// A cell is one staged value. Only the one of text and bits that its kind uses is set.
 type cell struct {
 	name string // "" for the designated timestamp
 	text string // of a symbol or string
@@ -90,32 +90,39 @@ func (r *Row) Table(name string) {
 	r.table, r.started = name, true
 }
 
-func (r *Row) small(name string, t qwp.Type, bits uint64) {
-	r.cells = append(r.cells, cell{name: name, bits: bits, kind: kind(t)})
+// add stages a cell, whose text or bits the caller then sets. Appending a whole
+// cell would build it on the stack and stall on reading it back.
+func (r *Row) add(name string, k kind) *cell {
+	n := len(r.cells)
+	if n == cap(r.cells) {
+		r.cells = append(r.cells, cell{})
+	}
+	r.cells = r.cells[:n+1]
+	c := &r.cells[n]
+	c.name, c.kind = name, k
+	return c
 }
+
+func (r *Row) small(name string, t qwp.Type, bits uint64) { r.add(name, kind(t)).bits = bits }
 
 // large stages what has been appended to scratch since start.
 func (r *Row) large(name string, k kind, start int) {
 	if len(r.scratch) > math.MaxInt32 {
 		r.Fail(name, errors.New("the value is too large to send"))
 	}
-	r.cells = append(r.cells, cell{name: name, bits: uint64(start)<<32 | uint64(len(r.scratch)-start), kind: k})
+	r.add(name, k).bits = uint64(start)<<32 | uint64(len(r.scratch)-start)
 }
 
 func (r *Row) bytesOf(c *cell) []byte { return r.scratch[c.bits>>32:][:uint32(c.bits)] }
 
 // Null stages no value, but still has the name checked.
-func (r *Row) Null(name string) { r.cells = append(r.cells, cell{name: name}) }
+func (r *Row) Null(name string) { r.add(name, 0) }
 
 // Symbol stages a SYMBOL.
-func (r *Row) Symbol(name, v string) {
-	r.cells = append(r.cells, cell{name: name, text: v, kind: kind(qwp.TypeSymbol)})
-}
+func (r *Row) Symbol(name, v string) { r.add(name, kind(qwp.TypeSymbol)).text = v }
 
 // String stages a VARCHAR.
-func (r *Row) String(name, v string) {
-	r.cells = append(r.cells, cell{name: name, text: v, kind: kind(qwp.TypeVarchar)})
-}
+func (r *Row) String(name, v string) { r.add(name, kind(qwp.TypeVarchar)).text = v }
 
 // Bool stages a BOOLEAN.
 func (r *Row) Bool(name string, v bool) {
@@ -218,7 +225,7 @@ func (r *Row) Geohash(name string, hash uint64, bits int) {
 	case hash>>bits != 0:
 		r.Fail(name, fmt.Errorf("geohash %#x has more than %d bits", hash, bits))
 	default:
-		r.cells = append(r.cells, cell{name: name, bits: hash, kind: kindOf(qwp.TypeGeohash, bits)})
+		r.add(name, kindOf(qwp.TypeGeohash, bits)).bits = hash
 	}
 }
 

@@ -110,9 +110,9 @@ func (t *table) settle() {
 }
 
 var (
-	errTwice     = errors.New("it is given twice (names are the same in any letter case)")
-	errTwoTimes  = errors.New("the designated timestamp is given twice")
-	errNoColumns = errors.New("the row has no columns and no timestamp")
+	errTwice    = errors.New("it is given twice (names are the same in any letter case)")
+	errTwoTimes = errors.New("the designated timestamp is given twice")
+	errNoValues = errors.New("the row has no values and no timestamp")
 )
 
 // replan makes cells the plan, starting another block if they do not fit this one.
@@ -150,8 +150,8 @@ func (b *Batch) replan(t *table, cells []cell) error {
 		t.draft = append(t.draft, newStep(c, col))
 	}
 	switch {
-	case len(cells) == 0:
-		return invalid(t.asked, "", errNoColumns)
+	case values == 0:
+		return invalid(t.asked, "", errNoValues)
 	case values > qwp.MaxColumns:
 		return invalid(t.asked, "", fmt.Errorf("the row has %d columns, and the server takes %d", values, qwp.MaxColumns))
 	}

@@ -93,7 +93,7 @@ func (r *Row) AtValue(v qwp.Value) {
 }
 
 func (r *Row) designated(t qwp.Type, n int64) {
-	r.cells = append(r.cells, cell{bits: uint64(n), kind: kind(t) | designatedKind})
+	r.add("", kind(t)|designatedKind).bits = uint64(n)
 }
 
 func (r *Row) badTime(t qwp.Type, v time.Time) {

@@ -137,7 +137,7 @@ func (r *Row) stage(v *Vector, p unsafe.Pointer, i int) {
 	case FormFixed:
 		r.small(name, v.Type, load(p, v.Param))
 	case FormString:
-		r.cells = append(r.cells, cell{name: name, text: *(*string)(p), kind: kind(v.Type)})
+		r.add(name, kind(v.Type)).text = *(*string)(p)
 	case FormIndex:
 		if n := int(*(*int32)(p)); n < len(v.Dictionary) {
 			r.Symbol(name, v.Dictionary[n])

@@ -8,6 +8,26 @@ import (
 	"unsafe"
 )
 
+// A Code is an id ready for the wire: the bytes of its varint, and in the high
+// byte their number. Zero means none.
+type Code uint32
+
+// Len returns the number of the varint's bytes.
+func (c Code) Len() int { return int(c >> 24) }
+
+func codeOf(id int) Code {
+	switch c := Code(id); {
+	case id < 1<<7:
+		return 1<<24 | c
+	case id < 1<<14:
+		return 2<<24 | c>>7<<8 | 0x80 | c&0x7F
+	default: // a dictionary has fewer than 2^21 entries
+		return 3<<24 | c>>14<<16 | (0x80|c>>7&0x7F)<<8 | 0x80 | c&0x7F
+	}
+}
+
+func (c Code) id() int { return int(c&0x7F | c>>8&0x7F<<7 | c>>16&0x7F<<14) }
+
 // A Table is a List that also finds the id of a text. It goes by content, so a
 // freshly allocated string costs no more than a constant, and it keeps no
 // reference to the caller's strings.
@@ -18,12 +38,12 @@ type Table struct {
 	seed    maphash.Seed
 }
 
-// A bucket holds a text of up to shortText bytes whole, in a, b and size, so a
-// lookup touches one cache line. For a longer text, a is its hash.
+// A bucket holds a text of up to shortText bytes whole, in its key, so that a
+// lookup touches nothing else.
 type bucket struct {
 	a, b uint64
-	size uint32 // the text's length plus one; zero marks a free bucket
-	id   uint32
+	c    uint32
+	code Code // zero marks a free bucket
 }
 
 const (
@@ -39,49 +59,66 @@ func NewTable(l List) *Table {
 	return t
 }
 
-// Find returns the id of text, or -1.
-func (t *Table) Find(text string) int {
-	b := t.probe(text)
-	if b.size == 0 {
-		return -1
-	}
-	return int(b.id)
-}
+// Find returns the code of text, or 0.
+func (t *Table) Find(text string) Code { return t.probe(text).code }
+
+var zeros [4]byte
 
 // probe returns the bucket of text. If that is free, it is left holding the
-// text's key, so that setting size and id fills it.
+// text's key, so that setting its code fills it.
+//
+// Lengths come in no order, so a branch on them would be mispredicted. The key
+// of a short text is therefore made without one, from unsafe loads that all lie
+// within it: three single bytes, which cover a text of up to 3, and four
+// overlapping words, which cover one of 4 to 16 and otherwise read zeros.
 func (t *Table) probe(text string) *bucket {
-	// The view lets the loads below be single instructions. It is only read.
-	p := unsafe.Slice(unsafe.StringData(text), len(text))
-	var a, b uint64
-	switch n := len(p); {
-	case n > shortText:
-		a = maphash.String(t.seed, text)
-	case n >= 8:
-		a, b = binary.LittleEndian.Uint64(p), binary.LittleEndian.Uint64(p[n-8:])
-	case n >= 4:
-		a, b = uint64(binary.LittleEndian.Uint32(p)), uint64(binary.LittleEndian.Uint32(p[n-4:]))
-	case n > 0:
-		a = uint64(p[0]) | uint64(p[n/2])<<8 | uint64(p[n-1])<<16
+	n := uintptr(len(text))
+	if n-1 >= shortText {
+		return t.probeLong(text)
 	}
-	size := uint32(len(p) + 1)
-	hi, lo := bits.Mul64(a^t.salt[0], b^t.salt[1]^uint64(size))
+	p := unsafe.Pointer(unsafe.StringData(text))
+	c := uint32(n) | uint32(*(*byte)(p))<<8 | uint32(*(*byte)(unsafe.Add(p, n/2)))<<16 | uint32(*(*byte)(unsafe.Add(p, n-1)))<<24
+	wordy := (n + 28) >> 5 // 1 if n >= 4
+	p = [2]unsafe.Pointer{unsafe.Pointer(&zeros), p}[wordy&1]
+	last, step := (n-4)&-wordy, n>>3<<2
+	a := word(p, 0) | word(p, step)<<32
+	b := word(p, last) | word(p, last-step)<<32
+
+	hi, lo := bits.Mul64(a^t.salt[0], (b^t.salt[1])+uint64(c))
 	buckets := t.buckets
-	mask := uint64(len(buckets) - 1)
-	for i := (hi ^ lo) * 0x9E3779B97F4A7C15 >> 32; ; i++ {
-		k := &buckets[i&mask]
-		if k.a == a && k.b == b && k.size == size && (len(p) <= shortText || string(t.Text(int(k.id))) == text) {
+	for i := hi ^ lo; ; i++ {
+		k := &buckets[i&uint64(len(buckets)-1)]
+		if k.a == a && k.b == b && k.c == c {
 			return k
 		}
-		if k.size == 0 {
-			k.a, k.b = a, b
+		if k.code == 0 {
+			k.a, k.b, k.c = a, b, c
 			return k
 		}
 	}
 }
 
-// Insert adds a text that Find did not find, and returns its id.
-func (t *Table) Insert(text string) int {
+func word(p unsafe.Pointer, off uintptr) uint64 {
+	return uint64(binary.LittleEndian.Uint32((*[4]byte)(unsafe.Add(p, off))[:]))
+}
+
+// probeLong is probe for an empty or long text, whose key is a hash.
+func (t *Table) probeLong(text string) *bucket {
+	hash := maphash.String(t.seed, text)
+	for i := hash; ; i++ {
+		k := &t.buckets[i&uint64(len(t.buckets)-1)]
+		if k.code == 0 {
+			*k = bucket{a: hash}
+			return k
+		}
+		if k.a == hash && k.c == 0 && string(t.Text(k.code.id())) == text {
+			return k
+		}
+	}
+}
+
+// Insert adds a text that Find did not find, and returns its code.
+func (t *Table) Insert(text string) Code {
 	id := t.Len()
 	t.Add(text)
 	if t.crowded() {
@@ -89,7 +126,7 @@ func (t *Table) Insert(text string) int {
 	} else {
 		t.index(id)
 	}
-	return id
+	return codeOf(id)
 }
 
 // crowded keeps a small table very sparse: a second probe is a mispredicted
@@ -105,8 +142,8 @@ func (t *Table) bucketOf(id int) *bucket {
 }
 
 func (t *Table) index(id int) {
-	if b := t.bucketOf(id); b.size == 0 { // another client's dictionary may repeat a text
-		b.size, b.id = uint32(len(t.Text(id))+1), uint32(id)
+	if b := t.bucketOf(id); b.code == 0 { // another client's dictionary may repeat a text
+		b.code = codeOf(id)
 	}
 }
 
@@ -123,7 +160,7 @@ func (t *Table) reindex() {
 func (t *Table) Truncate(n int) {
 	// Entries are indexed in id order, so no older one probed past a newer one.
 	for id := t.Len() - 1; id >= n; id-- {
-		if b := t.bucketOf(id); int(b.id) == id {
+		if b := t.bucketOf(id); b.code == codeOf(id) {
 			*b = bucket{}
 		}
 	}

@@ -1,0 +1,171 @@
+package batch
+
+import (
+	"encoding/binary"
+	"slices"
+	"time"
+	"unicode/utf8"
+	"unsafe"
+
+	"github.com/qferry/qferry/internal/symbols"
+	"github.com/qferry/qferry/qwp"
+)
+
+// A runPutter stores stretches of values.
+type runPutter struct {
+	*Batch
+	room    int // left for texts
+	entries int // the size of new symbols
+}
+
+// put stores n values that start at p, and returns how many were in order.
+func (r *runPutter) put(v *Vector, k int, col *column, p unsafe.Pointer, n int) int {
+	switch {
+	case v.Form == FormFixed:
+		return putFixed(v, col, p, n)
+	case v.Form == FormTime:
+		return putTimes(v, col, p, n)
+	case v.Form == FormIndex:
+		return r.putIndexes(v, &r.run.ids[k], col, unsafe.Slice((*int32)(p), n))
+	case v.Type == qwp.TypeSymbol:
+		return r.putSymbols(col, p, v.Stride, n)
+	}
+	return r.putStrings(col, p, v.Stride, n)
+}
+
+var littleEndian = binary.NativeEndian.Uint16([]byte{1, 0}) == 1
+
+func putFixed(v *Vector, col *column, p unsafe.Pointer, n int) int {
+	width, stride := v.Param, v.Stride
+	if v.Designated {
+		end := designatedEnd(v.Type)
+		for i := range n {
+			if *(*uint64)(unsafe.Add(p, uintptr(i)*stride)) >= end {
+				return i
+			}
+		}
+	}
+	switch {
+	case stride == uintptr(width) && littleEndian:
+		col.data = append(col.data, unsafe.Slice((*byte)(p), n*width)...)
+	case width == 8:
+		out := col.room(8 * n)
+		for i := range n {
+			le.PutUint64(out[8*i:8*i+8], *(*uint64)(unsafe.Add(p, uintptr(i)*stride)))
+		}
+		col.data = col.data[:len(col.data)+len(out)]
+	default:
+		for i := range n {
+			col.putSmall(load(unsafe.Add(p, uintptr(i)*stride), width), width)
+		}
+	}
+	return n
+}
+
+func putTimes(v *Vector, col *column, p unsafe.Pointer, n int) int {
+	out, stride := col.room(8*n), v.Stride
+	micros := v.Designated && v.Type == qwp.TypeTimestamp
+	for i := range n {
+		var count int64
+		var ok bool
+		switch t := *(*time.Time)(unsafe.Add(p, uintptr(i)*stride)); {
+		case micros:
+			count, ok = designatedMicros(t)
+		case v.Designated:
+			count, ok = designatedNanos(t)
+		default:
+			count, ok = ticks(v.Type, t)
+		}
+		if !ok {
+			return i
+		}
+		le.PutUint64(out[8*i:8*i+8], uint64(count))
+	}
+	col.data = col.data[:len(col.data)+len(out)]
+	return n
+}
+
+func (r *runPutter) putStrings(col *column, p unsafe.Pointer, stride uintptr, n int) int {
+	for i := range n {
+		text := *(*string)(unsafe.Add(p, uintptr(i)*stride))
+		if r.room -= len(text); r.room < 0 || !utf8.ValidString(text) {
+			return i
+		}
+		col.data = append(col.data, text...)
+		col.ends = le.AppendUint32(col.ends, uint32(len(col.data)))
+	}
+	return n
+}
+
+// define returns the code of a text that the dictionary lacks, or 0.
+func (r *runPutter) define(text string) symbols.Code {
+	code, added, err := r.intern(nil, text)
+	if r.room, r.entries = r.room-added, r.entries+added; err != nil || r.room < 0 {
+		return 0
+	}
+	return code
+}
+
+func (r *runPutter) putSymbols(col *column, p unsafe.Pointer, stride uintptr, n int) int {
+	out, used, dict := col.room(4*n), 0, r.symbols
+	for i := range n {
+		text := *(*string)(unsafe.Add(p, uintptr(i)*stride))
+		code := dict.Find(text)
+		if code == 0 {
+			if code = r.define(text); code == 0 {
+				return i
+			}
+		}
+		le.PutUint32(out[used:used+4], uint32(code))
+		used += code.Len()
+	}
+	col.data = col.data[:len(col.data)+used]
+	return n
+}
+
+func (r *runPutter) putIndexes(v *Vector, cache *[]symbols.Code, col *column, indexes []int32) int {
+	// A dictionary far larger than the call would cost more to clear than to ask.
+	if size := len(v.Dictionary); len(*cache) == 0 && size/16 <= v.Len {
+		*cache = slices.Grow(*cache, size)[:size]
+		clear(*cache)
+	}
+	out, used, codes := col.room(4*len(indexes)), 0, *cache
+	for i := 0; i < len(indexes); i++ {
+		var n int
+		if n, used = putCached(out, used, codes, indexes[i:]); i+n == len(indexes) {
+			break
+		}
+		i += n
+		index := int(indexes[i])
+		if index >= len(v.Dictionary) {
+			return i
+		}
+		code := r.symbols.Find(v.Dictionary[index])
+		if code == 0 {
+			if code = r.define(v.Dictionary[index]); code == 0 {
+				return i
+			}
+		}
+		if index < len(codes) {
+			codes[index] = code
+		}
+		le.PutUint32(out[used:used+4], uint32(code))
+		used += code.Len()
+	}
+	col.data = col.data[:len(col.data)+used]
+	return len(indexes)
+}
+
+// putCached stores codes up to the first that is not cached. Having no calls, its
+// loop stays in registers.
+func putCached(out []byte, used int, codes []symbols.Code, indexes []int32) (n, end int) {
+	for i, index := range indexes {
+		if uint(index) >= uint(len(codes)) || codes[index] == 0 {
+			return i, used
+		}
+		code := codes[index]
+		le.PutUint32(out[used:used+4], uint32(code))
+		used += code.Len()
+	}
+	return len(indexes), used
+}
