@@ -14,11 +14,11 @@ import (
 	"github.com/qferry/qferry/rejection"
 )
 
-// An outage is a time with no connection.
+// An outage lasts until a connection proves sound. A server that grants every
+// upgrade and then hangs up is as much out as one that cannot be reached.
 type outage struct {
 	since    time.Time // zero if there is none
 	reported bool
-	anyYet   bool // there has been a connection
 }
 
 // first makes the first connection. It returns nil, nil to start without one.
@@ -41,11 +41,12 @@ func (l *loop) first(ctx context.Context, mode config.InitialConnect) (*link.Con
 			return nil, fmt.Errorf("connect: %w", l.fatal(failure))
 		case mode == config.ConnectAuto && !l.slot.Volatile && ctx.Err() == nil:
 			l.lost(failure, false)
+			l.pause = l.pauseAfter(failure)
 			return nil, nil
 		case mode != config.ConnectRetry:
 			return nil, fmt.Errorf("connect: %w", failure)
 		}
-		if backoff.Sleep(ctx, max(l.backoff.Next(), failure.RetryAfter)) != nil {
+		if backoff.Sleep(ctx, l.pauseAfter(failure)) != nil {
 			why := cmp.Or(caller.Err(), errors.New("reconnect_max_duration_millis has passed"))
 			return nil, fmt.Errorf("connect: %w: %w", why, failure)
 		}
@@ -54,7 +55,7 @@ func (l *loop) first(ctx context.Context, mode config.InitialConnect) (*link.Con
 
 // connect tries for ever. It returns nil if ctx ends or the ferry halts.
 func (l *loop) connect(ctx context.Context) *link.Conn {
-	for {
+	for backoff.Sleep(ctx, l.pause) == nil {
 		conn, failure := l.dial(ctx)
 		switch {
 		case failure == nil:
@@ -66,10 +67,13 @@ func (l *loop) connect(ctx context.Context) *link.Conn {
 			return nil
 		}
 		l.lost(failure, failure.Auth)
-		if backoff.Sleep(ctx, max(l.backoff.Next(), failure.RetryAfter)) != nil {
-			return nil
-		}
+		l.pause = l.pauseAfter(failure)
 	}
+	return nil
+}
+
+func (l *loop) pauseAfter(failure *link.DialError) time.Duration {
+	return max(l.backoff.Next(), failure.RetryAfter)
 }
 
 // fatal describes a failure to connect that trying again would not mend.
@@ -90,15 +94,15 @@ func (l *loop) dial(ctx context.Context) (*link.Conn, *link.DialError) {
 	l.limit.Store(int64(conn.Limit()))
 	l.mu.Lock()
 	l.mu.stats.Connected, l.mu.stalls[stallLink] = true, nil
-	if l.outage.anyYet {
+	if l.anyYet {
 		l.mu.stats.Reconnects++
 	}
 	l.mu.Unlock()
-	if since := l.outage.since; !since.IsZero() {
+	if !l.down.IsZero() {
 		l.log(slog.LevelInfo, "connected", slog.String("endpoint", conn.Endpoint()),
-			slog.Duration("outage", time.Since(since).Round(time.Millisecond)))
+			slog.Duration("outage", time.Since(l.down).Round(time.Millisecond)))
 	}
-	l.outage = outage{anyYet: true}
+	l.down, l.pause, l.anyYet = time.Time{}, 0, true
 	l.event(config.Connected, conn.Endpoint(), nil)
 	return conn, nil
 }
@@ -119,10 +123,13 @@ func (l *loop) lost(cause error, urgent bool) {
 		e.Category = rejection.SecurityError
 	}
 	l.setStall(stallLink, e)
+	if l.down.IsZero() {
+		l.down = time.Now()
+		l.log(slog.LevelWarn, "no connection; rows are kept until there is one", slog.Any("error", cause))
+	}
 	o := &l.outage
 	if o.since.IsZero() {
-		o.since = time.Now()
-		l.log(slog.LevelWarn, "no connection; rows are kept until there is one", slog.Any("error", cause))
+		o.since = l.down
 	}
 	long := time.Since(o.since) >= l.cfg.AckTimeout && l.slot.State().Pending.Bytes > 0
 	if !o.reported && (urgent || long) {

@@ -23,6 +23,9 @@ type loop struct {
 	probes   isolate.Budget
 	cautious bool // the last connection ended with frames unanswered
 	outage   outage
+	down     time.Time     // since when there has been no connection; zero if nothing is wrong
+	pause    time.Duration // owed before the next round of attempts
+	anyYet   bool          // there has been a connection
 }
 
 func newLoop(f *Ferry, lifetime time.Duration) *loop {
@@ -62,6 +65,7 @@ func (l *loop) run(ctx context.Context, conn *link.Conn) {
 		sound := s.progress || s.window.idle() && time.Since(began) > l.cfg.InitialBackoff
 		if sound && s.end.kind != endUnreadable {
 			l.backoff.Reset()
+			l.outage = outage{}
 		}
 		l.cautious = !s.window.answered()
 		pause := backoff.Pace
@@ -164,7 +168,11 @@ func (l *loop) stray(s *session) {
 		return
 	}
 	l.dialer.Broke(s.conn)
-	l.setStall(stallHead, e)
+	kind := stallHead
+	if st := l.slot.State(); st.Acked == st.Committed {
+		kind = stallLink // no ack will come to clear it, but a connection will
+	}
+	l.setStall(kind, e)
 	l.hub.Report(e, nil)
 }
 

@@ -51,6 +51,7 @@ type session struct {
 	finished  bool      // replies no longer count
 	blocked   bool      // the writer waits for room in the window
 	lastHeard time.Time // the last progress but for data moving
+	uploadDue time.Time // since when the watchdog has seen the oldest group await its upload
 	progress  bool      // some group was resolved
 }
 
@@ -69,13 +70,22 @@ func (f *Ferry) newSession(conn *link.Conn, cautious bool) *session {
 	return s
 }
 
+// lastWords is how long replies are read after a write has failed. Usually the
+// reader meets the same failure long before, but a socket need not tell it.
+const lastWords = 5 * time.Second
+
 // run sends frames below barrier until the session ends.
 func (s *session) run(ctx context.Context, barrier int64, lifetime time.Duration) {
 	var helpers sync.WaitGroup
 	helpers.Go(s.read)
 	helpers.Go(func() { s.watch(ctx, lifetime) })
-	s.write(barrier)
-	<-s.done
+	if err := s.write(barrier); err != nil {
+		select {
+		case <-s.done:
+		case <-time.After(min(lastWords, s.cfg.AckTimeout)):
+			s.fail(err)
+		}
+	}
 	helpers.Wait()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -126,7 +136,7 @@ func (s *session) read() {
 		defer s.mu.Unlock()
 		// A server that is merely slow to upload is alive. One that answers
 		// pings and ignores data is not.
-		if s.window.answered() || s.end.kind == endRefused {
+		if s.window.answered() || s.end.kind != 0 && s.window.answeredBelow(s.end.from) {
 			s.lastHeard = time.Now()
 		}
 	})
@@ -167,7 +177,7 @@ func (s *session) reply(r *qwp.Response) {
 	if p.to != noFrame {
 		s.mu.stats.RowsAcked += p.Rows
 		s.advance(p.to, p.Amount)
-		s.progress = true
+		s.progress, s.uploadDue = true, time.Time{}
 		s.settle()
 	}
 	if s.blocked {
@@ -225,6 +235,7 @@ func (s *session) watch(ctx context.Context, lifetime time.Duration) {
 		s.mu.Lock()
 		idle, unheard := s.window.idle(), time.Since(s.lastHeard)
 		s.window.paused = !s.window.answered() && (s.window.paused || unheard >= period)
+		s.checkUploads()
 		s.mu.Unlock()
 		left := period
 		if !idle {
@@ -238,5 +249,22 @@ func (s *session) watch(ctx context.Context, lifetime time.Duration) {
 			signal(s.wake)
 		}
 		tick.Reset(min(left, period))
+	}
+}
+
+var errNoUpload = errors.New("the server has accepted rows, but has reported no upload of them within ack_timeout_millis")
+
+// checkUploads reports a server that is alive and uploads nothing. Connecting
+// again would only send it the same rows twice. It needs f.mu.
+func (s *session) checkUploads() {
+	switch {
+	case !s.window.awaitsUpload():
+		s.uploadDue = time.Time{}
+	case s.uploadDue.IsZero():
+		s.uploadDue = time.Now()
+	case s.mu.stalls[stallHead] == nil && time.Since(s.uploadDue) >= s.cfg.AckTimeout:
+		e := s.problem(rejection.Connection, rejection.Stalled, errNoUpload)
+		s.mu.stalls[stallHead] = e
+		s.hub.Report(e, nil)
 	}
 }

@@ -81,6 +81,14 @@ func (w *window) idle() bool { return w.resolved == w.next() }
 // answered reports whether every message has its OK.
 func (w *window) answered() bool { return w.accepted == w.next() }
 
+// answeredBelow reports whether every group that starts below fsn has its OK.
+func (w *window) answeredBelow(fsn int64) bool { return w.answered() || w.at(w.accepted).from >= fsn }
+
+// awaitsUpload reports whether the oldest group lacks only a durable ack.
+func (w *window) awaitsUpload() bool {
+	return w.durable != nil && !w.idle() && w.answeredBelow(w.at(w.resolved).from+1)
+}
+
 // ok takes a cumulative OK.
 func (w *window) ok(seq int64, tables []qwp.TableTxn) (progress, error) {
 	if seq < 0 || seq >= w.next() {
@@ -93,7 +101,7 @@ func (w *window) ok(seq int64, tables []qwp.TableTxn) (progress, error) {
 	if w.durable == nil {
 		return w.resolve(seq), nil
 	}
-	w.durable.Accepted(seq, tables)
+	w.durable.Accepted(w.accepted-1, tables) // not seq, which may be stale
 	return w.uploaded(nil), nil
 }
 

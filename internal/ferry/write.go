@@ -22,6 +22,8 @@ type writer struct {
 	feed    feed
 	barrier int64
 	queued  []message // in the connection's buffer, and not yet in the window
+	newest  int64     // the last frame that any of the window's messages was cut from
+	failure error     // of a write
 
 	// What the window had room for when last seen, less what was queued since.
 	roomBytes    int64
@@ -31,9 +33,9 @@ type writer struct {
 }
 
 // write sends whatever the slot has, and pings, until the session is over or a
-// write fails. In that case the reader or the watchdog ends the session.
-func (s *session) write(barrier int64) {
-	w := &writer{session: s, cursor: s.slot.Cursor(s.start), barrier: barrier}
+// write fails. It returns the error of that write.
+func (s *session) write(barrier int64) error {
+	w := &writer{session: s, cursor: s.slot.Cursor(s.start), barrier: barrier, newest: noFrame}
 	w.feed = feed{limit: s.conn.Limit(), from: s.start, emit: w.emit}
 	defer w.cursor.Pause()
 	var poll <-chan time.Time // durable acks come only when asked for
@@ -41,7 +43,7 @@ func (s *session) write(barrier int64) {
 		if !w.ended {
 			more, err := w.fill()
 			if err != nil {
-				return
+				break
 			}
 			if more {
 				continue
@@ -53,16 +55,19 @@ func (s *session) write(barrier int64) {
 		}
 		select {
 		case <-s.done:
-			return
+			return nil
 		case <-s.wake:
 		case <-poll:
 			poll = nil
 			s.pingDue.Store(true)
 		}
-		if s.pingDue.Load() && s.pingDue.Swap(false) && s.conn.Ping() != nil {
-			return
+		if s.pingDue.Load() && s.pingDue.Swap(false) {
+			if err := s.conn.Ping(); err != nil {
+				return err
+			}
 		}
 	}
+	return w.failure
 }
 
 // fill queues frames while there are any and the window has room. It reports
@@ -131,14 +136,14 @@ func (w *writer) flush() error {
 		w.lastHeard = time.Now() // the clock starts when there is something to wait for
 	}
 	w.window.send(w.queued)
-	previous := int64(noFrame)
 	for i := range w.queued {
-		if fsn := w.queued[i].fsn; fsn > w.mu.sent {
+		fsn := w.queued[i].fsn
+		if fsn > w.mu.sent {
 			w.mu.sent = fsn
-		} else if fsn != noFrame && fsn != previous && fsn > w.recovered {
+		} else if fsn > w.newest && fsn > w.recovered {
 			w.mu.stats.FramesReplayed++
 		}
-		previous = w.queued[i].fsn
+		w.newest = max(w.newest, fsn)
 	}
 	w.roomBytes, w.roomMessages = w.window.room()
 	w.blocked = w.roomBytes <= 0 || w.roomMessages <= 0
@@ -148,7 +153,8 @@ func (w *writer) flush() error {
 	if len(w.queued) == 0 {
 		return nil
 	}
-	if w.queued = w.queued[:0]; w.conn.Flush() != nil {
+	w.queued = w.queued[:0]
+	if w.failure = w.conn.Flush(); w.failure != nil {
 		return errOver
 	}
 	return nil

@@ -33,7 +33,14 @@ func (d *Durable) Accepted(mark int64, tables []qwp.TableTxn) {
 		state := d.table(t.Name)
 		if t.Txn < state.accepted {
 			// The table was dropped and made again, and counts from the start.
+			// Nothing more will be said of the old one's transactions, so they
+			// wait for the new one's.
 			state.uploaded = math.MinInt64
+			for i := d.head; i < len(d.steps); i++ {
+				if d.steps[i].table == state {
+					d.steps[i].n = t.Txn
+				}
+			}
 		}
 		state.accepted = t.Txn
 		d.steps = append(d.steps, step{state, t.Txn})
