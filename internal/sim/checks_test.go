@@ -186,14 +186,15 @@ func (w *world) checkProgress() bool {
 }
 
 // checkNothingIsLeft opens every slot once more, which also makes any report
-// that a crash cut off.
+// that a crash cut off. A pool may only now look at a slot that a power cut has
+// left with no segment at all.
 func (w *world) checkNothingIsLeft() {
 	if err := w.start(maxSlots, maxSlots); err != nil {
 		w.failf("progress", "starting fails with no faults: %v", err)
 		return
 	}
 	w.sleep(time.Millisecond)
-	if s := w.proc.stats(); s.RowsRecovered > 0 || s.UncleanShutdown && !w.pooled {
+	if s := w.proc.stats(); s.RowsRecovered > s.RowsLost || s.UncleanShutdown && !w.pooled {
 		w.failf("recovery", "the last process drained and closed, and this one says %+v", s)
 	}
 	if err := w.stop(ample); err != nil {
@@ -264,7 +265,8 @@ func (w *world) checkLedger() {
 		// A row that was given up may still arrive, on an old connection or
 		// after a power cut has set the watermark back.
 		givenUp := aside || r.exposed || slices.ContainsFunc(w.losses, func(l loss) bool { return r.id < l.below })
-		if r.overtaken != nil && !givenUp {
+		// Isolation sends the rows of one refused frame in an order of its own.
+		if r.overtaken != nil && !givenUp && !(w.cfg.IsolateRows && r.overtaken.lot == r.lot && r.txn == 0) {
 			w.failf("order", "%v first arrived after row %d", r, r.overtaken.id)
 		}
 

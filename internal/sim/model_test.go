@@ -34,6 +34,7 @@ type row struct {
 	// What was promised. Only the driver's goroutine uses these.
 	status    status
 	flushedAt time.Time
+	lot       *row // the first of those that went into the slot in one step; no frame spans two lots
 	synced    bool // sf_durability promises that it survives a power cut
 	exposed   bool // it met a crash that sf_durability does not cover
 	owed      bool // abandoned by a Close that promised to set it aside
@@ -130,7 +131,7 @@ func (m *model) lose(rows int64) {
 
 func mark(rows []*row, s status) {
 	for _, r := range rows {
-		if r.status = s; s == flushed {
+		if r.status, r.lot = s, rows[0]; s == flushed {
 			r.flushedAt = time.Now()
 		}
 	}

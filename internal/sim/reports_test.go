@@ -57,7 +57,9 @@ func (w *world) hear(p *process, e *rejection.Error) {
 
 // hearArchived checks that the archive would survive a power cut at this instant.
 func (w *world) hearArchived(p *process, e *rejection.Error) {
-	if w.locked(func() { w.told[e.Path] = true }); p.dead.Load() {
+	var again bool // the mark of its report could not be removed, or has come back
+	w.locked(func() { _, again = w.archives[e.Path]; w.told[e.Path] = true })
+	if again || p.dead.Load() {
 		return
 	}
 	synced := p.disk.PowerCut(nil)
@@ -86,11 +88,11 @@ func (w *world) read(where string, rows iter.Seq2[qwp.Row, error]) (known []*row
 // cause to retire them.
 func (w *world) checkRetirement(p *process, e *rejection.Error, rows []*row) {
 	w.notef("    it has %v", ids(rows))
-	if e.Category == rejection.Damaged {
-		if w.powerCuts.Load() == 0 {
-			w.failf("damage", "there has been no power cut, and yet: %v", e)
-		}
-	} else if e.RowCount != int64(len(rows)) {
+	intact := w.powerCuts.Load() == 0 // otherwise a report may count rows that were destroyed
+	if e.Category == rejection.Damaged && intact {
+		w.failf("damage", "there has been no power cut, and yet: %v", e)
+	}
+	if n := int64(len(rows)); e.RowCount < n || e.RowCount > n && intact {
 		w.failf("reports", "a report counts %d rows and has %v", e.RowCount, ids(rows))
 	}
 	w.checkPolicy(e, rejection.RejectAndContinue)
