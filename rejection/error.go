@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"strconv"
 	"strings"
 
 	"github.com/qferry/qferry/qwp"
@@ -60,8 +61,8 @@ func (e *Error) Rows() iter.Seq2[qwp.Row, error] {
 // Unwrap returns e.Err.
 func (e *Error) Unwrap() error { return e.Err }
 
-// Error says what happened, to how many rows of which tables, and where they
-// are now.
+// Error says on one line what happened, to how many rows of which tables, and
+// where they are now.
 func (e *Error) Error() string {
 	var b strings.Builder
 	b.WriteString(e.Category.String())
@@ -69,7 +70,7 @@ func (e *Error) Error() string {
 		fmt.Fprintf(&b, ": the server said %q", e.Message)
 	}
 	if e.Err != nil {
-		fmt.Fprintf(&b, ": %v", e.Err)
+		b.WriteString(": " + strings.ReplaceAll(e.Err.Error(), "\n", "; ")) // errors.Join makes lines
 	}
 	if e.To >= e.From {
 		fmt.Fprintf(&b, "; %s %s", e.subject(), e.whereabouts())
@@ -106,13 +107,26 @@ func (e *Error) subject() string {
 	}
 	switch n := len(e.Tables); {
 	case n == 1:
-		s += " of table " + e.Tables[0]
+		s += " of table " + list(e.Tables)
 	case n > listed:
-		s += fmt.Sprintf(" of tables %s and %d more", strings.Join(e.Tables[:listed], ", "), n-listed)
+		s += fmt.Sprintf(" of tables %s and %d more", list(e.Tables[:listed]), n-listed)
 	case n > 1:
-		s += " of tables " + strings.Join(e.Tables, ", ")
+		s += " of tables " + list(e.Tables)
 	}
 	return s
+}
+
+// list quotes the names that would be hard to read in a sentence. A rejected
+// frame of another client can hold any bytes.
+func list(names []string) string {
+	shown := make([]string, len(names))
+	for i, name := range names {
+		shown[i] = strconv.Quote(name)
+		if name != "" && shown[i] == `"`+name+`"` && !strings.ContainsAny(name, " ,;") {
+			shown[i] = name
+		}
+	}
+	return strings.Join(shown, ", ")
 }
 
 func (e *Error) whereabouts() string {

@@ -137,7 +137,7 @@ func withheld(a *archive.Archive) string {
 		return a.Err.Error()
 	case a.Category == rejection.Uncommitted:
 		return "its transaction was never committed; name the archive to send it"
-	case a.Category == rejection.Damaged:
+	case a.Category == rejection.Damaged || a.LostRows > 0:
 		return "it holds what was left of damaged frames; name the archive to send it"
 	}
 	return ""

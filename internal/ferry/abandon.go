@@ -25,15 +25,6 @@ type abandoned struct {
 	abandonment
 }
 
-func (a *abandoned) set(what abandonment) {
-	a.Lock()
-	defer a.Unlock()
-	if a.pending.Swap(true) { // nothing was appended since, so there are only more rows
-		what.recovered, what.rows = a.recovered, append(a.rows, what.rows...)
-	}
-	a.abandonment = what
-}
-
 // unsaved returns the rows that are neither in the slot nor in an archive.
 func (a *abandoned) unsaved() int64 {
 	a.Lock()
@@ -45,26 +36,45 @@ func (a *abandoned) unsaved() int64 {
 // slot, as uncommitted, and removes it. It returns the report. If that fails,
 // the keeper tries again and appends wait.
 func (f *Ferry) Abandon(rows []qwp.Row) (*rejection.Error, error) {
-	f.abandoned.set(abandonment{rows: rows})
-	f.full.Store(false)
-	f.setStall(stallSpace, nil)
-	e, err := f.settleAbandoned()
+	f.endSpaceStall()
+	e, err := f.abandon(abandonment{rows: rows})
 	if err != nil {
 		signal(f.nudge)
 	}
 	return e, err
 }
 
-func (f *Ferry) settleAbandoned() (*rejection.Error, error) {
+// abandon makes the first attempt itself, so that the report is its caller's
+// and not the keeper's.
+func (f *Ferry) abandon(what abandonment) (*rejection.Error, error) {
+	a := &f.abandoned
+	a.Lock()
+	defer a.Unlock()
+	if a.pending.Swap(true) { // nothing was appended since, so there are only more rows
+		what.recovered, what.rows = a.recovered, append(a.rows, what.rows...)
+	}
+	a.abandonment = what
+	return f.archiveAbandoned()
+}
+
+// settleAbandoned tries again to archive an abandonment, if one is waiting.
+func (f *Ferry) settleAbandoned() error {
 	a := &f.abandoned
 	if !a.pending.Load() {
-		return nil, nil
+		return nil
 	}
 	a.Lock()
 	defer a.Unlock()
 	if !a.pending.Load() {
-		return nil, nil
+		return nil
 	}
+	_, err := f.archiveAbandoned()
+	return err
+}
+
+// archiveAbandoned needs f.abandoned.
+func (f *Ferry) archiveAbandoned() (*rejection.Error, error) {
+	a := &f.abandoned
 	unpublished := int64(len(a.rows))
 	if !a.recovered {
 		unpublished += f.slot.State().Open.Rows
@@ -94,6 +104,7 @@ func (f *Ferry) saveOpenGroup(a abandonment) (outcome, error) {
 	}
 	if a.recovered && len(a.rows) == 0 {
 		if out, found, err := f.findPrior(span); found || err != nil {
+			out.rejected = max(0, span.Rows-out.lost) // the archive may also hold rows that never reached the slot
 			return out, err
 		}
 	}

@@ -56,7 +56,10 @@ type Ferry struct {
 
 	// head is held by whoever may retire the oldest pending group other than by
 	// an ack: the send loop, or a producer that drops it.
-	head      sync.Mutex
+	head sync.Mutex
+	// archiving is held to write or prune archives, so that only another process
+	// can be in the way of the folder's lock or the slot's reserve.
+	archiving sync.Mutex
 	abandoned abandoned
 	prior     priorArchives
 	full      atomic.Bool // the space stall is set
@@ -111,8 +114,7 @@ func Open(ctx context.Context, cfg *config.Config, name string, hub *notify.Hub)
 	f.mu.stats.RowsRecovered = st.Pending.Rows + st.Open.Rows
 	f.announce(found, st)
 	if st.Last > st.Committed {
-		f.abandoned.set(abandonment{recovered: true})
-		_, _ = f.settleAbandoned() // a failure is reported, and the keeper tries again
+		_, _ = f.abandon(abandonment{recovered: true}) // a failure is reported, and the keeper tries again
 	}
 	return f, nil
 }
@@ -204,10 +206,10 @@ func (f *Ferry) halt(e *rejection.Error) {
 	}
 	_ = f.slot.NoteHalt(note) // only for `qferry status`
 	err := fmt.Errorf("%w: %w", ErrHalted, e)
-	f.hub.Report(e, nil)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.halted.Store(&err)
+	f.halted.Store(&err) // first, so that a handler finds the sender as it is told
+	f.hub.Report(e, nil)
 	f.broadcast()
 }
 
@@ -243,7 +245,7 @@ func (f *Ferry) Close(ctx context.Context, patience time.Duration) error {
 
 func (f *Ferry) shutDown() error {
 	f.tasks.Wait()
-	_, err := f.settleAbandoned()
+	err := f.settleAbandoned()
 	lost := f.abandoned.unsaved()
 	st := f.slot.State()
 	var undelivered error

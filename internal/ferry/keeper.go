@@ -11,66 +11,99 @@ import (
 	"github.com/qferry/qferry/rejection"
 )
 
-// keep does the disk work that neither the producer nor the send loop should
-// wait for. With nothing due it sleeps.
+// A keeper is the state of the goroutine that does the disk work which neither
+// the producer nor the send loop should wait for.
+type keeper struct {
+	*Ferry
+	mustSync, mustPrune bool
+	listed              bool // the archives of earlier processes are known
+
+	slotPauses, archivePauses backoff.Backoff
+	// While one of these is set, its work waits for it whatever else wakes the
+	// keeper. A failed archive itself signals a chore.
+	archiveRetry, pruneRest <-chan time.Time
+}
+
+// keep runs the keeper. With nothing due it sleeps.
 func (f *Ferry) keep(ctx context.Context) {
 	var syncDue, pruneDue <-chan time.Time
 	if f.cfg.Durability != config.DurabilityMemory && !f.slot.Volatile {
 		syncDue = time.Tick(f.cfg.SyncInterval) // with flush, only the watermark is left to sync
 	}
-	if f.store != nil && (f.cfg.DLQMaxBytes > 0 || f.cfg.DLQMaxAge > 0) {
+	prunes := f.store != nil && (f.cfg.DLQMaxBytes > 0 || f.cfg.DLQMaxAge > 0)
+	if prunes {
 		pruneDue = time.Tick(prunePeriod(f.cfg.DLQMaxAge))
 	}
-	again := time.NewTimer(0)
-	defer again.Stop()
 	pauses := backoff.New(f.cfg.InitialBackoff, f.cfg.MaxBackoff)
-	mustSync, mustPrune, listed := false, pruneDue != nil, false
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-f.slot.Chores():
-		case <-again.C:
-		case <-syncDue:
-			mustSync = true
-		case <-pruneDue:
-			mustPrune = true
-		case <-f.nudge:
-			mustPrune = pruneDue != nil
+	k := &keeper{Ferry: f, mustPrune: prunes, slotPauses: pauses, archivePauses: pauses}
+	var again <-chan time.Time
+	for { // at least once, so that even the briefest sender makes the reports that are owed
+		if wait := k.tendSlot(); wait > 0 {
+			again = time.After(wait)
 		}
-
-		wait, err := f.slot.Maintain()
-		if mustSync {
-			syncErr := f.slot.Sync()
-			mustSync, err = syncErr != nil, errors.Join(err, syncErr)
-		}
-		if !listed {
-			_, listErr := f.loadPrior()
-			listed, err = listErr == nil, errors.Join(err, listErr)
-		}
-		if mustPrune && listed {
-			f.prune()
-			mustPrune = false
-		}
-		if err != nil {
-			f.stall(stallDisk, f.problem(rejection.Storage, rejection.Stalled, err))
-		}
-		_, unsettled := f.settleAbandoned()
-
+		k.tendArchives()
 		f.mu.Lock()
-		if err == nil {
-			f.mu.stalls[stallDisk] = nil
-		}
 		f.broadcast() // space may have come free
 		f.mu.Unlock()
-		if err != nil || unsettled != nil {
-			wait = pauses.Next()
-		} else {
-			pauses.Reset()
+
+		select {
+		case <-ctx.Done():
+			if k.mustPrune && k.listed {
+				f.prune()
+			}
+			return
+		case <-f.slot.Chores():
+		case <-again:
+		case <-syncDue:
+			k.mustSync = true
+		case <-pruneDue:
+			k.mustPrune = true
+		case <-f.nudge:
+			k.mustPrune = prunes
+		case <-k.archiveRetry:
+			k.archiveRetry = nil
+		case <-k.pruneRest:
+			k.pruneRest = nil
 		}
-		if wait > 0 {
-			again.Reset(wait)
-		}
+	}
+}
+
+// tendSlot returns when to call it again, or 0 for no need.
+func (k *keeper) tendSlot() time.Duration {
+	wait, err := k.slot.Maintain()
+	if k.mustSync {
+		syncErr := k.slot.Sync()
+		k.mustSync, err = syncErr != nil, errors.Join(err, syncErr)
+	}
+	if !k.listed {
+		_, listErr := k.loadPrior()
+		k.listed, err = listErr == nil, errors.Join(err, listErr)
+	}
+	if err != nil {
+		k.stall(stallDisk, k.problem(rejection.Storage, rejection.Stalled, err))
+		return k.slotPauses.Next()
+	}
+	k.setStall(stallDisk, nil)
+	k.slotPauses.Reset()
+	return wait
+}
+
+func (k *keeper) tendArchives() {
+	// Pruning reads every archive's record, so a long run of rejections must not
+	// start one apiece, nor may it take more than a tenth of the time.
+	if k.mustPrune && k.listed && k.pruneRest == nil {
+		began := time.Now()
+		k.prune()
+		rest := max(min(time.Second, prunePeriod(k.cfg.DLQMaxAge)), 10*time.Since(began))
+		k.mustPrune, k.pruneRest = false, time.After(rest)
+	}
+	if k.archiveRetry != nil {
+		return
+	}
+	if err, unread := k.settleAbandoned(), k.reportUnread(); err != nil || unread {
+		k.archiveRetry = time.After(k.archivePauses.Next())
+	} else {
+		k.archivePauses.Reset()
 	}
 }
 
@@ -83,6 +116,8 @@ func prunePeriod(maxAge time.Duration) time.Duration {
 }
 
 func (f *Ferry) prune() {
+	f.archiving.Lock()
+	defer f.archiving.Unlock()
 	pruned, err := f.store.Prune(f.cfg.DLQMaxBytes, f.cfg.DLQMaxAge, time.Now())
 	if err != nil {
 		f.log(slog.LevelWarn, "old archives cannot be pruned", slog.Any("error", err))

@@ -20,6 +20,7 @@ type priorArchives struct {
 	sync.Mutex
 	loaded  bool
 	entries []dlq.Entry
+	unread  []string // archives whose report is still owed, as they could not be read
 }
 
 // loadPrior lists the archives, once, and makes the reports that a crash cut
@@ -37,8 +38,12 @@ func (f *Ferry) loadPrior() ([]dlq.Entry, error) {
 			return nil, fmt.Errorf("the archives in %s cannot be listed: %w", f.store.Dir(), err)
 		}
 		for _, entry := range entries {
-			if entry.Unreported {
-				f.reportPrior(entry.Path)
+			if !entry.Unreported {
+				continue
+			}
+			if err := f.reportPrior(entry.Path); err != nil {
+				f.log(slog.LevelWarn, "an archive that was never reported cannot be read", slog.Any("error", err))
+				p.unread = append(p.unread, entry.Path)
 			}
 		}
 		p.entries, p.loaded = entries, true
@@ -48,13 +53,31 @@ func (f *Ferry) loadPrior() ([]dlq.Entry, error) {
 	return slices.Clone(p.entries), nil
 }
 
-func (f *Ferry) reportPrior(path string) {
+// reportUnread tries again to make the reports that loadPrior could not. It
+// reports whether any may yet succeed.
+func (f *Ferry) reportUnread() (again bool) {
+	p := &f.prior
+	p.Lock()
+	defer p.Unlock()
+	p.unread = slices.DeleteFunc(p.unread, func(path string) bool {
+		err := f.reportPrior(path)
+		return err == nil || beyondRetry(err)
+	})
+	return len(p.unread) > 0
+}
+
+// beyondRetry reports whether an archive is damaged or gone, rather than
+// unreadable for now.
+func beyondRetry(err error) bool {
+	return errors.Is(err, dlq.ErrDamaged) || errors.Is(err, fs.ErrNotExist)
+}
+
+func (f *Ferry) reportPrior(path string) error {
 	rec, err := dlq.Load(f.cfg.FS, path)
-	if err != nil {
-		f.log(slog.LevelWarn, "an archive that was never reported cannot be read", slog.Any("error", err))
-		return
+	if err == nil {
+		f.report(f.priorOutcome(rec, path).err)
 	}
-	f.report(f.priorOutcome(rec, path).err)
+	return err
 }
 
 func (f *Ferry) priorOutcome(rec dlq.Record, path string) outcome {
@@ -77,7 +100,7 @@ func (f *Ferry) findPrior(span slot.Span) (out outcome, found bool, err error) {
 			continue
 		}
 		rec, err := dlq.Verify(f.cfg.FS, entry.Path)
-		if errors.Is(err, dlq.ErrDamaged) || errors.Is(err, fs.ErrNotExist) {
+		if beyondRetry(err) {
 			f.log(slog.LevelWarn, "an archive is damaged, so its frames are not taken as retired", slog.Any("error", err))
 			continue
 		} else if err != nil {

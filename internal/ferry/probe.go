@@ -41,8 +41,9 @@ func (l *loop) isolate(ctx context.Context, span slot.Span, e *rejection.Error) 
 	p := &prober{loop: l, refusal: e, parts: judge{cfg: l.cfg}}
 	defer p.drop(nil)
 	plan := isolate.New(rows, l.probes.Probes())
-	l.backoff.Reset()
 	for n := int64(0); ; n++ {
+		l.backoff.Reset() // each verdict is progress
+		l.setStall(stallHead, nil)
 		indexes, more := plan.Next()
 		if !more {
 			break
@@ -95,11 +96,10 @@ func (p *prober) probe(ctx context.Context, n int64, rows []qwp.Row) (accepted, 
 		conn := p.conn
 		msgs, err := qwp.Pack(rows, qwp.FlagGorilla|qwp.FlagDeltaSymbols, conn.Limit())
 		if err != nil {
-			return false, true // a row is too large
+			return false, true // a row is too large, or malformed
 		}
 		nack, err := conn.Deliver(ctx, msgs)
 		if err == nil && nack == nil {
-			p.backoff.Reset()
 			return true, true
 		}
 
@@ -112,9 +112,11 @@ func (p *prober) probe(ctx context.Context, n int64, rows []qwp.Row) (accepted, 
 		if ctx.Err() != nil {
 			return false, false
 		}
-		switch e.Policy = p.rule(n, conn, &e); e.Policy {
+		var poison error
+		e.Policy, poison = p.rule(n, conn, &e)
+		e.Outcome, e.Err = rejection.Stalled, errors.Join(poison, err)
+		switch e.Policy {
 		case rejection.RejectAndContinue:
-			p.backoff.Reset()
 			return false, true
 		case rejection.Terminal:
 			p.halt(&e)
@@ -122,20 +124,23 @@ func (p *prober) probe(ctx context.Context, n int64, rows []qwp.Row) (accepted, 
 		case rejection.RetriableOther:
 			p.dialer.Broke(conn)
 		}
-		e.Outcome = rejection.Stalled
-		p.stall(stallHead, &e)
+		if nack == nil && poison == nil {
+			p.lost(err, errors.Is(err, link.ErrTimeout))
+		} else {
+			p.stall(stallHead, &e)
+		}
 	}
 }
 
-func (p *prober) rule(n int64, conn *link.Conn, e *rejection.Error) rejection.Policy {
+// rule is [judge.rule] for the nth part.
+func (p *prober) rule(n int64, conn *link.Conn, e *rejection.Error) (rejection.Policy, error) {
 	switch {
 	case p.tooBig(conn, e.Err):
-		return rejection.Retriable
+		return rejection.Retriable, nil
 	case e.Err != nil && !blamesFrame(e.Err):
-		return rejection.RetriableOther
+		return rejection.RetriableOther, nil
 	case e.Category == p.refusal.Category: // poison has been waited for once
-		return rejection.RejectAndContinue
+		return rejection.RejectAndContinue, nil
 	}
-	policy, _ := p.parts.rule(n, e.Category, time.Now())
-	return policy
+	return p.parts.rule(n, e.Category, time.Now())
 }

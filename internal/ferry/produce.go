@@ -42,10 +42,7 @@ func (f *Ferry) Append(src slot.Source, now time.Time) error {
 		}
 		if err == nil {
 			signal(f.wake)
-			if f.full.Load() {
-				f.full.Store(false)
-				f.setStall(stallSpace, nil)
-			}
+			f.endSpaceStall()
 			return nil
 		}
 		if f.cfg.DropOldest && Temporary(err) {
@@ -79,10 +76,17 @@ func (f *Ferry) refused(cause error) {
 	}
 }
 
+// endSpaceStall notes that no rows are waiting for room any more.
+func (f *Ferry) endSpaceStall() {
+	if f.full.Load() {
+		f.full.Store(false)
+		f.setStall(stallSpace, nil)
+	}
+}
+
 // Rollback removes the open transaction from the slot.
 func (f *Ferry) Rollback() error {
-	f.full.Store(false)
-	f.setStall(stallSpace, nil)
+	f.endSpaceStall()
 	if f.abandoned.pending.Load() {
 		return nil // the open group is an earlier handle's
 	}
@@ -94,8 +98,7 @@ func (f *Ferry) CountWait() { f.count(func(s *Stats) { s.BackpressureWaits++ }) 
 
 // Lose accounts for rows that a closing handle could not put into the slot.
 func (f *Ferry) Lose(rows int64, cause error) error {
-	f.full.Store(false)
-	f.setStall(stallSpace, nil)
+	f.endSpaceStall()
 	return f.lose(rows, rows, cause)
 }
 

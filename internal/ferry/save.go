@@ -37,25 +37,27 @@ const maxArchivedMessage = 16 << 20
 func (f *Ferry) save(job archiveJob) (out outcome, err error) {
 	if f.store == nil {
 		var kept memorySink
-		rec, damaged, err := f.copyRows(job, &kept)
-		return f.outcomeOf(rec, "", job.err.Err, kept.rows, damaged), err
+		c, err := f.copyRows(job, &kept)
+		return f.outcomeOf(c.rec, "", c.cause, kept.rows, c.damaged), err
 	}
 	// Listed later, the new archive would look like one that a crash left unreported.
 	if _, err := f.loadPrior(); err != nil {
 		return outcome{}, err
 	}
+	f.archiving.Lock()
+	defer f.archiving.Unlock()
 	err = f.slot.WithReserve(func() error {
 		w, err := f.store.Begin()
 		if err != nil {
 			return err
 		}
 		defer w.Abort()
-		rec, damaged, err := f.copyRows(job, w)
+		c, err := f.copyRows(job, w)
 		if err != nil {
 			return err
 		}
-		path, err := w.Commit(rec)
-		out = f.outcomeOf(rec, path, job.err.Err, dlq.Rows(f.cfg.FS, path), damaged)
+		path, err := w.Commit(c.rec)
+		out = f.outcomeOf(c.rec, path, c.cause, dlq.Rows(f.cfg.FS, path), c.damaged)
 		return err
 	})
 	if err != nil {
@@ -64,59 +66,105 @@ func (f *Ferry) save(job archiveJob) (out outcome, err error) {
 	return out, nil
 }
 
-// copyRows rewrites rows as messages that need no other file. It returns their
-// record, and the number of frames that could not be read.
-func (f *Ferry) copyRows(job archiveJob, to sink) (rec dlq.Record, damaged int64, err error) {
+// A copier rewrites rows as messages that need no other file. Only its sink can
+// make it fail: were it the rows, no retry would help and the slot would be stuck.
+type copier struct {
+	to    sink
+	flags qwp.Flags
+
+	rec       dlq.Record
+	cause     error
+	names     slot.Span
+	damaged   int64 // frames that could not be read
+	malformed int64 // rows that could be read, but not encoded
+}
+
+// add copies the rows that can be encoded, and counts the others, which only
+// another client can have stored: a column given twice, say.
+func (c *copier) add(rows []qwp.Row) error {
+	msgs, err := qwp.Pack(rows, c.flags, maxArchivedMessage)
+	switch half := len(rows) / 2; {
+	case err == nil:
+		c.rec.Rows += int64(len(rows))
+	case half == 0:
+		c.malformed++
+	default:
+		if err := c.add(rows[:half]); err != nil {
+			return err
+		}
+		return c.add(rows[half:])
+	}
+	for i := range rows {
+		if i == 0 || rows[i].Table != rows[i-1].Table {
+			c.names.AddTables(rows[i].Table)
+		}
+	}
+	for _, msg := range msgs {
+		if err := c.to.Add(msg); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// frame copies a frame's rows, and its bytes if that leaves any out.
+func (c *copier) frame(fr *slot.Frame, dict *slot.Dictionary) error {
+	if !fr.Damaged {
+		if m, err := dict.Decode(fr.Data); err == nil {
+			before := c.malformed
+			if err := c.add(slices.Collect(m.Rows())); err != nil || c.malformed == before {
+				return err
+			}
+			return c.raw(fr)
+		}
+	}
+	c.rec.LostRows += fr.Rows
+	c.damaged += fr.To - fr.From + 1
+	return c.raw(fr)
+}
+
+func (c *copier) raw(fr *slot.Frame) error {
+	return c.to.AddDamaged(slices.Clone(fr.Data)) // a fault must strike here, not in a system call
+}
+
+// copyRows gives the job's rows to a sink, and describes them.
+func (f *Ferry) copyRows(job archiveJob, to sink) (c copier, err error) {
 	e := job.err
-	rec = dlq.Record{
+	c = copier{to: to, flags: qwp.FlagGorilla | qwp.FlagDeltaSymbols, cause: e.Err, rec: dlq.Record{
 		Slot: f.name, Epoch: f.slot.Epoch(), From: job.span.From, To: job.span.To, RejectedFSN: e.RejectedFSN,
 		Category: e.Category, Policy: e.Policy, Message: e.Message, SourceRows: job.span.Rows,
-	}
-	if e.Err != nil {
-		rec.Cause = e.Err.Error()
-	}
-	flags := qwp.FlagGorilla | qwp.FlagDeltaSymbols
+	}}
 	if job.span.Transaction {
-		flags |= qwp.FlagDeferCommit
+		c.flags |= qwp.FlagDeferCommit
 	}
-	var names slot.Span
-	add := func(rows []qwp.Row) error {
-		for i := range rows {
-			if i == 0 || rows[i].Table != rows[i-1].Table {
-				names.AddTables(rows[i].Table)
-			}
+	if job.partial {
+		if err := c.add(job.rows); err != nil {
+			return c, err
 		}
-		rec.Rows += int64(len(rows))
-		msgs, err := qwp.Pack(rows, flags, maxArchivedMessage)
-		for _, msg := range msgs {
-			if err == nil {
-				err = to.Add(msg)
-			}
-		}
-		return err
 	}
-	rec.SourceSHA256, err = f.hashFrames(job.span.From, job.span.To, func(fr *slot.Frame, dict *slot.Dictionary) error {
-		if job.partial {
-			return nil
+	c.rec.SourceSHA256, err = f.hashFrames(job.span.From, job.span.To, func(fr *slot.Frame, dict *slot.Dictionary) error {
+		switch {
+		case !job.partial:
+			return c.frame(fr, dict)
+		case c.malformed > 0:
+			return c.raw(fr)
 		}
-		if !fr.Damaged {
-			if m, err := dict.Decode(fr.Data); err == nil {
-				if err := add(slices.Collect(m.Rows())); !errors.Is(err, qwp.ErrRowTooLarge) {
-					return err
-				}
-				rec.Rows -= fr.Rows
-			}
-		}
-		rec.LostRows, damaged = rec.LostRows+fr.Rows, damaged+fr.To-fr.From+1
-		return to.AddDamaged(slices.Clone(fr.Data)) // a fault must strike here, not in a system call
+		return nil
 	})
-	if err == nil {
-		err = add(job.rows)
+	if err == nil && !job.partial {
+		err = c.add(job.rows)
 	}
-	if rec.Tables = names.Tables; !job.partial {
-		rec.SourceRows = rec.Rows + rec.LostRows
+
+	if c.rec.LostRows += c.malformed; c.rec.LostRows > 0 {
+		c.cause = errors.Join(c.cause, fmt.Errorf("%d of the rows cannot be sent again (damaged or malformed)", c.rec.LostRows))
 	}
-	return rec, damaged, err
+	if c.cause != nil {
+		c.rec.Cause = c.cause.Error()
+	}
+	if c.rec.Tables = c.names.Tables; !job.partial {
+		c.rec.SourceRows = c.rec.Rows + c.rec.LostRows
+	}
+	return c, err
 }
 
 // hashFrames returns the SHA-256 of a run of frames, and shows each to visit.

@@ -2,7 +2,10 @@ package ferry
 
 import (
 	"cmp"
+	"errors"
 	"time"
+
+	"github.com/qferry/qferry/rejection"
 )
 
 // Stats is sender.Stats, which documents the fields.
@@ -37,13 +40,20 @@ const (
 )
 
 // setStall records why something is stuck, or with nil that it no longer is.
-// It reports whether that began a stall.
-func (f *Ferry) setStall(kind stallKind, cause error) (began bool) {
+// It reports whether that is news: a stall began, or has another kind of cause.
+func (f *Ferry) setStall(kind stallKind, cause error) (news bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	began = f.mu.stalls[kind] == nil && cause != nil
+	old := f.mu.stalls[kind]
 	f.mu.stalls[kind] = cause
-	return began
+	return cause != nil && (old == nil || categoryOf(old) != categoryOf(cause))
+}
+
+func categoryOf(err error) rejection.Category {
+	if e, ok := errors.AsType[*rejection.Error](err); ok {
+		return e.Category
+	}
+	return 0
 }
 
 // count changes the counters.
@@ -69,7 +79,11 @@ func (f *Ferry) Stats() Stats {
 	}
 	s.Stall = f.Halted()
 	if s.Halted = s.Stall != nil; !s.Halted && !f.mu.closed {
-		s.Stall = cmp.Or(f.mu.stalls[:]...)
+		stalls := f.mu.stalls
+		if st.Acked == st.Committed { // only an ack clears it, and none is due
+			stalls[stallHead] = nil
+		}
+		s.Stall = cmp.Or(stalls[:]...)
 	}
 	s.DroppedNotifications = f.hub.Dropped()
 	return s

@@ -106,7 +106,10 @@ func (h *Hub) Dropped() int64 { return h.dropped.Load() }
 // Close waits until the observers have had everything, or ctx ends. It leaves
 // behind the goroutine of an observer that has been in one call for a second.
 func (h *Hub) Close(ctx context.Context) {
-	for _, b := range []*inbox{&h.errors, &h.events, &h.logs} {
-		h.dropped.Add(int64(b.close(ctx)))
+	if n := int64(h.errors.close(ctx)); n > 0 {
+		h.dropped.Add(n)
+		h.Log(slog.LevelWarn, "closed before the error handler had every notification", slog.Int64("missed", n))
 	}
+	h.dropped.Add(int64(h.events.close(ctx)))
+	h.dropped.Add(int64(h.logs.close(ctx)))
 }

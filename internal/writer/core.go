@@ -132,15 +132,20 @@ func (c *Core) publish(commit bool) error {
 	return nil
 }
 
-// publishWaiting is publish, waiting for space for up to patience. It lets go of
-// c.mu while it waits. If the handle is closed meanwhile, it returns ErrClosed,
-// unless it is Close that calls.
+// publishWaiting is publish, waiting for space for up to patience: for each
+// frame, or in Close for them all. It lets go of c.mu while it waits. If the
+// handle is closed meanwhile, it returns ErrClosed, unless it is Close that calls.
 func (h *Handle) publishWaiting(ctx context.Context, commit bool, patience time.Duration) error {
 	c, closing := h.core, h.closed
 	var changed <-chan struct{}
 	var deadline <-chan time.Time
+	left, expired := 0, patience <= 0
 	for {
 		err := c.publish(commit)
+		if deadline != nil && !closing && c.batch.Len() < left {
+			deadline, expired = time.After(patience), false
+		}
+		left = c.batch.Len()
 		switch {
 		case err == nil:
 			return nil
@@ -150,7 +155,7 @@ func (h *Handle) publishWaiting(ctx context.Context, commit bool, patience time.
 			return err
 		case c.Halted() != nil:
 			return errors.Join(c.Halted(), err)
-		case patience <= 0 || h.evicted:
+		case expired || h.evicted:
 			return fmt.Errorf("%w: %w", ErrBackpressure, err)
 		case changed == nil: // room that comes from now on will be noticed
 			changed = c.Changes()
@@ -173,7 +178,7 @@ func (h *Handle) publishWaiting(ctx context.Context, commit bool, patience time.
 		case <-retry:
 		case <-interrupt:
 		case <-deadline:
-			patience = 0
+			expired = true
 		case <-ctx.Done():
 			cause = ctx.Err()
 		}

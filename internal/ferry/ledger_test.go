@@ -1,0 +1,90 @@
+package ferry
+
+import (
+	"math/rand/v2"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/qferry/qferry/rejection"
+)
+
+func retireFrames(l *ledger, from, to int64) *rejection.Error {
+	e := &rejection.Error{From: from, To: to, RowCount: 10}
+	l.retire(e)
+	l.resolve(to)
+	return e
+}
+
+// Random flushes, acks, retirements and changes of owner, against a model that
+// remembers every frame.
+func TestLedgerAgreesWithAFullHistory(t *testing.T) {
+	for seed := range uint64(100) {
+		rng := rand.New(rand.NewPCG(seed, 0))
+		l := &ledger{acked: -1, account: &Account{}}
+		last := int64(-1)
+		retired := map[int64]*rejection.Error{}
+		var claims []Claim
+		for range 200 {
+			to := min(last, l.acked+1+rng.Int64N(3))
+			switch op := rng.IntN(20); {
+			case op < 6:
+				last++
+			case op < 13:
+				wanted := op < 11
+				if c := l.claim(l.account, last, wanted); wanted {
+					claims = append(claims, c)
+				}
+			case op == 13:
+				l.account = &Account{first: last + 1, from: last + 1}
+			case to == l.acked:
+			case op < 17:
+				l.resolve(to)
+			default:
+				from := l.acked + 1
+				for e := retireFrames(l, from, to); from <= to; from++ {
+					retired[from] = e
+				}
+			}
+			require.LessOrEqual(t, len(l.pages), 2, "seed %d", seed)
+		}
+		for _, c := range claims {
+			var want error
+			for fsn := c.To; fsn >= c.From; fsn-- {
+				if e := retired[fsn]; e != nil {
+					want = e
+				}
+			}
+			if got := c.verdict(); got != want { //nolint:errorlint // it must be the very same
+				t.Fatalf("seed %d, frames %d to %d: got %v, want %v", seed, c.From, c.To, got, want)
+			}
+		}
+	}
+}
+
+func TestLedgerKeepsAnEarlierOwnersRejectionsFromTheNext(t *testing.T) {
+	first, next := &Account{}, &Account{first: 1, from: 1, failFast: true}
+	l := &ledger{acked: -1, account: first}
+	c := l.claim(first, 0, true)
+	l.account = next
+	e := retireFrames(l, 0, 0)
+	require.Same(t, e, c.verdict())
+	require.NoError(t, next.tell())
+	require.Nil(t, next.Failure())
+
+	e = retireFrames(l, 1, 1)
+	retireFrames(l, 2, 2)
+	require.Same(t, e, next.Failure())
+}
+
+func TestAccountSumsUpWhatItCannotKeep(t *testing.T) {
+	a := &Account{}
+	l := &ledger{acked: -1, account: a}
+	for fsn := range int64(1000) {
+		retireFrames(l, fsn, fsn)
+	}
+	require.Len(t, a.untold, maxUntold)
+	require.Empty(t, l.pages)
+	require.ErrorContains(t, a.tell(), "and 936 more rejections, of 9360 rows")
+	require.NoError(t, a.tell())
+}
