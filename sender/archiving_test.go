@@ -271,12 +271,12 @@ func TestRunOfRejectionsIsNotARunOfPrunings(t *testing.T) {
 	})
 }
 
-// A foreignFrame is a stored frame of three rows that this client would not write.
-type foreignFrame []byte
+// A malformedFrame is a stored frame of three rows that this client would not write.
+type malformedFrame []byte
 
-func (f foreignFrame) Bound() int               { return len(f) }
-func (foreignFrame) Rows() int64                { return 3 }
-func (f foreignFrame) Encode(dst []byte) []byte { return append(dst, f...) }
+func (f malformedFrame) Bound() int               { return len(f) }
+func (malformedFrame) Rows() int64                { return 3 }
+func (f malformedFrame) Encode(dst []byte) []byte { return append(dst, f...) }
 
 func TestMalformedStoredRowDoesNotBlockItsArchive(t *testing.T) {
 	var rows []qwp.Row
@@ -294,7 +294,7 @@ func TestMalformedStoredRowDoesNotBlockItsArchive(t *testing.T) {
 		inScene(t, func(t *testing.T, sc *scene) {
 			stored, _, err := slot.Open(sc.Ctx, slot.Options{FS: sc.disk, Dir: "/sf/default", SegmentBytes: 4 << 10, MaxBytes: 1 << 20}, 0)
 			require.NoError(t, err)
-			_, err = stored.Append(foreignFrame(frame), time.Now())
+			_, err = stored.Append(malformedFrame(frame), time.Now())
 			require.NoError(t, err)
 			require.NoError(t, stored.Close())
 
