@@ -3,13 +3,14 @@
 package sender_test
 
 import (
+	"context"
 	"math/rand/v2"
+	"net"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/qferry/qferry/internal/rig"
-	"github.com/qferry/qferry/qwptest"
 	"github.com/qferry/qferry/sender"
 )
 
@@ -25,33 +26,37 @@ func TestWritingAndFlushingDoNotAllocate(t *testing.T) {
 	plainColumns, fullColumns := asColumns(rows, false), asColumns(rows, true)
 	plain, full := mustTable[plainRow](t, "plain"), mustTable[fullRow](t, "full")
 
-	// The server shares this process, so it must stay out of the count: it keeps
-	// the sender waiting for its upgrade.
-	r := rig.New(t, qwptest.WithoutRows())
-	r.Stall()
+	// A server in this process would allocate, so the sender never gets one.
+	offline := sender.WithDialer(func(ctx context.Context, _, _ string) (net.Conn, error) {
+		<-ctx.Done()
+		return nil, ctx.Err()
+	})
+	ctx := rig.Context(t)
 	for _, keys := range []string{"", "sf_dir=" + t.TempDir() + ";"} {
-		s := r.Connect(keys + "initial_connect_retry=async;sf_max_segment_bytes=32m;")
+		s, err := sender.Connect(ctx, "ws::addr=localhost;initial_connect_retry=async;sf_max_segment_bytes=32m;"+keys, offline, rig.Quiet())
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = s.Close(t.Context()) })
 		for name, write := range map[string]func() (int, error){
 			"names": func() (n int, err error) {
 				for ; n < len(rows) && err == nil; n++ {
 					setByName(s.Table([]string{"a", "b"}[n%2]), &rows[n], true)
-					err = s.DecimalColumnFromString("price", "1.25").At(r.Ctx, rows[n].Time)
+					err = s.DecimalColumnFromString("price", "1.25").At(ctx, rows[n].Time)
 				}
 				return n, err
 			},
-			"one struct":    func() (int, error) { return full.Write(r.Ctx, s, rows[0]) },
-			"plain structs": func() (int, error) { return plain.Write(r.Ctx, s, plainRows...) },
-			"full structs":  func() (int, error) { return full.Write(r.Ctx, s, rows...) },
-			"plain columns": func() (int, error) { return s.WriteColumns(r.Ctx, "c", plainColumns...) },
-			"full columns":  func() (int, error) { return s.WriteColumns(r.Ctx, "c", fullColumns...) },
+			"one struct":    func() (int, error) { return full.Write(ctx, s, rows[0]) },
+			"plain structs": func() (int, error) { return plain.Write(ctx, s, plainRows...) },
+			"full structs":  func() (int, error) { return full.Write(ctx, s, rows...) },
+			"plain columns": func() (int, error) { return s.WriteColumns(ctx, "c", plainColumns...) },
+			"full columns":  func() (int, error) { return s.WriteColumns(ctx, "c", fullColumns...) },
 			"fresh columns": func() (int, error) {
-				return s.WriteColumns(r.Ctx, "d", sender.Int64s("v", numbers), sender.TimesMicro(numbers))
+				return s.WriteColumns(ctx, "d", sender.Int64s("v", numbers), sender.TimesMicro(numbers))
 			},
 		} {
-			allocs := testing.AllocsPerRun(100, func() {
+			allocs := testing.AllocsPerRun(300, func() {
 				_, err := write()
 				if err == nil {
-					_, err = s.Publish(r.Ctx)
+					_, err = s.Publish(ctx)
 				}
 				if err != nil {
 					t.Fatal(err)

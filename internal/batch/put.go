@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"unicode/utf8"
+	"unsafe"
 
 	"github.com/qferry/qferry/internal/symbols"
 	"github.com/qferry/qferry/qwp"
@@ -53,7 +54,7 @@ func (b *Batch) putOther(s *step, c *cell, r *Row) (size int, err error) {
 		if len(c.text) > b.Limit {
 			return 0, errTooLarge
 		}
-		if !utf8.ValidString(c.text) {
+		if !validText(c.text) {
 			return 0, errUTF8
 		}
 		col.data = append(col.data, c.text...)
@@ -169,4 +170,21 @@ func (r *Row) largest() (name string) {
 		}
 	}
 	return name
+}
+
+// validText is utf8.ValidString, but passes ASCII in fewer, better predicted steps.
+func validText(s string) bool {
+	const step = 32
+	if len(s) < step {
+		return utf8.ValidString(s)
+	}
+	b := unsafe.Slice(unsafe.StringData(s), len(s)) // only read, by the word
+	or := func(b *[step]byte) uint64 {
+		return le.Uint64(b[:]) | le.Uint64(b[8:]) | le.Uint64(b[16:]) | le.Uint64(b[24:])
+	}
+	all := or((*[step]byte)(b[len(b)-step:]))
+	for ; len(b) > step; b = b[step:] {
+		all |= or((*[step]byte)(b))
+	}
+	return all&0x8080808080808080 == 0 || utf8.ValidString(s)
 }

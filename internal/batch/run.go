@@ -17,7 +17,8 @@ type runState struct {
 	// ids caches, for each FormIndex vector, the code of each dictionary entry.
 	// It is not kept between calls: a caller may reuse a dictionary's memory for
 	// other texts.
-	ids [][]symbols.Code
+	ids  [][]symbols.Code
+	memo *memo
 }
 
 // A mark is one column's part in a run.
@@ -26,7 +27,14 @@ type mark struct {
 	dense      bool // it has no nulls
 }
 
+// forget drops the codes that have been remembered.
 func (s *runState) forget() {
+	if s.memo == nil {
+		s.memo = new(memo)
+	}
+	if s.memo.call += 1 << 32; s.memo.call == 0 {
+		*s.memo = memo{call: 1 << 32}
+	}
 	for i := range s.ids {
 		s.ids[i] = s.ids[i][:0]
 	}
@@ -71,7 +79,11 @@ func (b *Batch) AddRun(vectors []Vector, base unsafe.Pointer, from, n, room int)
 		}
 	}
 	room = min(room, b.Limit-b.size) - t.owed
-	for n = min(n, room/rowSize); n >= minRun && b.fits(t, 0); {
+	if n = min(n, room/rowSize); base != nil && n >= minRun {
+		n = min(n, max(minStructs, structBytes/int(vectors[0].Stride+1)))
+		touch(unsafe.Add(base, uintptr(from)*vectors[0].Stride), uintptr(n)*vectors[0].Stride)
+	}
+	for n >= minRun && b.fits(t, 0) {
 		size, good := b.putRun(t, vectors, base, from, n, room-n*rowSize)
 		if good == n {
 			t.credit(vectors, b.run.marks, base, from, n)
@@ -182,4 +194,22 @@ func (t *table) credit(vectors []Vector, marks []mark, base unsafe.Pointer, from
 			i += length
 		}
 	}
+}
+
+// Structs are read once for each column, so a run of them should stay in the
+// processor's cache.
+const (
+	structBytes = 64 << 10
+	minStructs  = 64
+)
+
+// touch reads memory in order, which fetches it far sooner than the strides of
+// one column after another would.
+//
+//go:noinline
+func touch(p unsafe.Pointer, size uintptr) (sum byte) {
+	for off := uintptr(0); off < size; off += 64 {
+		sum += *(*byte)(unsafe.Add(p, off))
+	}
+	return sum
 }

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"slices"
 	"time"
-	"unicode/utf8"
 	"unsafe"
 
 	"github.com/qferry/qferry/internal/symbols"
@@ -50,10 +49,10 @@ func putFixed(v *Vector, col *column, p unsafe.Pointer, n int) int {
 		col.data = append(col.data, unsafe.Slice((*byte)(p), n*width)...)
 	case width == 8:
 		out := col.room(8 * n)
-		for i := range n {
-			le.PutUint64(out[8*i:8*i+8], *(*uint64)(unsafe.Add(p, uintptr(i)*stride)))
-		}
 		col.data = col.data[:len(col.data)+len(out)]
+		for off := uintptr(0); len(out) >= 8; out, off = out[8:], off+stride {
+			le.PutUint64(out, *(*uint64)(unsafe.Add(p, off)))
+		}
 	default:
 		for i := range n {
 			col.putSmall(load(unsafe.Add(p, uintptr(i)*stride), width), width)
@@ -88,7 +87,7 @@ func putTimes(v *Vector, col *column, p unsafe.Pointer, n int) int {
 func (r *runPutter) putStrings(col *column, p unsafe.Pointer, stride uintptr, n int) int {
 	for i := range n {
 		text := *(*string)(unsafe.Add(p, uintptr(i)*stride))
-		if r.room -= len(text); r.room < 0 || !utf8.ValidString(text) {
+		if r.room -= len(text); r.room < 0 || !validText(text) {
 			return i
 		}
 		col.data = append(col.data, text...)
@@ -106,15 +105,61 @@ func (r *runPutter) define(text string) symbols.Code {
 	return code
 }
 
-func (r *runPutter) putSymbols(col *column, p unsafe.Pointer, stride uintptr, n int) int {
-	out, used, dict := col.room(4*n), 0, r.symbols
-	for i := range n {
+// A memo finds a symbol by its string's address, without reading it. That is
+// sound within one call only: a caller may reuse the memory for other texts.
+type memo struct {
+	call    uint64 // in the high half; entries of other calls never match
+	entries [1 << memoBits]struct {
+		address uintptr
+		size    uint64 // with the call
+		code    symbols.Code
+	}
+}
+
+const memoBits = 10
+
+func (m *memo) place(text string) (address uintptr, i uint64) {
+	address = uintptr(unsafe.Pointer(unsafe.StringData(text)))
+	return address, uint64(address) * 0x9E3779B97F4A7C15 >> (64 - memoBits)
+}
+
+// put stores the codes of strings from the ith up to the first that it does not
+// know. Having no calls, its loop stays in registers.
+func (m *memo) put(out []byte, used int, p unsafe.Pointer, stride uintptr, i, n int) (next, end int) {
+	for call := m.call; i < n; i++ {
 		text := *(*string)(unsafe.Add(p, uintptr(i)*stride))
-		code := dict.Find(text)
+		address, at := m.place(text)
+		e := &m.entries[at]
+		if e.address != address || e.size != uint64(len(text))+call {
+			break
+		}
+		le.PutUint32(out[used:used+4], uint32(e.code))
+		used += e.code.Len()
+	}
+	return i, used
+}
+
+func (r *runPutter) putSymbols(col *column, p unsafe.Pointer, stride uintptr, n int) int {
+	out, used, m := col.room(4*n), 0, r.run.memo
+	// A column whose strings are all at different addresses soon stops asking.
+	const patience = 128
+	for i, misses := 0, 0; i < n; i++ {
+		if misses < patience+i/2 {
+			if i, used = m.put(out, used, p, stride, i, n); i == n {
+				break
+			}
+		}
+		text := *(*string)(unsafe.Add(p, uintptr(i)*stride))
+		code := r.symbols.Find(text)
 		if code == 0 {
 			if code = r.define(text); code == 0 {
 				return i
 			}
+		}
+		if misses++; misses < patience+i/2 {
+			address, at := m.place(text)
+			e := &m.entries[at]
+			e.address, e.size, e.code = address, uint64(len(text))+m.call, code
 		}
 		le.PutUint32(out[used:used+4], uint32(code))
 		used += code.Len()

@@ -123,12 +123,13 @@ func logs() []Log {
 	services, levels := names("service%d", 20), []string{"debug", "info", "warn", "error"}
 	words := strings.Fields("request completed failed upstream timeout cache miss for user order payment retry after GET POST /api/v2/items")
 	rows := make([]Log, Rows)
+	var text []byte
 	for i := range rows {
-		text := fmt.Sprintf("trace=%016x", rng.Uint64())
+		text = fmt.Appendf(text[:0], "trace=%016x", rng.Uint64())
 		for len(text) < 116 {
-			text += " " + pick(rng, words)
+			text = append(append(text, ' '), pick(rng, words)...)
 		}
-		rows[i] = Log{pick(rng, services), pick(rng, levels), text, rng.Int64N(1e6), timeOf(i)}
+		rows[i] = Log{pick(rng, services), pick(rng, levels), string(text), rng.Int64N(1e6), timeOf(i)}
 	}
 	return rows
 }

@@ -42,8 +42,8 @@ type Table struct {
 // lookup touches nothing else.
 type bucket struct {
 	a, b uint64
-	c    uint32
-	code Code // zero marks a free bucket
+	size uint32 // of a short text; zero for another
+	code Code   // zero marks a free bucket
 }
 
 const (
@@ -62,44 +62,46 @@ func NewTable(l List) *Table {
 // Find returns the code of text, or 0.
 func (t *Table) Find(text string) Code { return t.probe(text).code }
 
-var zeros [4]byte
-
 // probe returns the bucket of text. If that is free, it is left holding the
 // text's key, so that setting its code fills it.
 //
-// Lengths come in no order, so a branch on them would be mispredicted. The key
-// of a short text is therefore made without one, from unsafe loads that all lie
-// within it: three single bytes, which cover a text of up to 3, and four
-// overlapping words, which cover one of 4 to 16 and otherwise read zeros.
+// The key of a short text is a few overlapping loads that cover it. They are
+// unsafe only to be free of bounds checks, and all lie within the text. One case
+// spans lengths 2 to 7, as "buy" and "sell" must not be a mispredicted branch.
 func (t *Table) probe(text string) *bucket {
-	n := uintptr(len(text))
-	if n-1 >= shortText {
+	p, n := unsafe.Pointer(unsafe.StringData(text)), uintptr(len(text))
+	var a, b uint64
+	switch {
+	case n-2 < 6:
+		step := n >> 2 << 1
+		a, b = load16(p, 0)|load16(p, step)<<16, load16(p, n-2)|load16(p, n-2-step)<<16
+	case n-8 <= shortText-8:
+		a, b = load64(p, 0), load64(p, n-8)
+	case n == 1:
+		a = uint64(text[0])
+	default:
 		return t.probeLong(text)
 	}
-	p := unsafe.Pointer(unsafe.StringData(text))
-	c := uint32(n) | uint32(*(*byte)(p))<<8 | uint32(*(*byte)(unsafe.Add(p, n/2)))<<16 | uint32(*(*byte)(unsafe.Add(p, n-1)))<<24
-	wordy := (n + 28) >> 5 // 1 if n >= 4
-	p = [2]unsafe.Pointer{unsafe.Pointer(&zeros), p}[wordy&1]
-	last, step := (n-4)&-wordy, n>>3<<2
-	a := word(p, 0) | word(p, step)<<32
-	b := word(p, last) | word(p, last-step)<<32
-
-	hi, lo := bits.Mul64(a^t.salt[0], (b^t.salt[1])+uint64(c))
+	hi, lo := bits.Mul64(a^t.salt[0], (b^t.salt[1])+uint64(n))
 	buckets := t.buckets
 	for i := hi ^ lo; ; i++ {
 		k := &buckets[i&uint64(len(buckets)-1)]
-		if k.a == a && k.b == b && k.c == c {
+		if k.a == a && k.b == b && k.size == uint32(n) {
 			return k
 		}
 		if k.code == 0 {
-			k.a, k.b, k.c = a, b, c
+			k.a, k.b, k.size = a, b, uint32(n)
 			return k
 		}
 	}
 }
 
-func word(p unsafe.Pointer, off uintptr) uint64 {
-	return uint64(binary.LittleEndian.Uint32((*[4]byte)(unsafe.Add(p, off))[:]))
+func load16(p unsafe.Pointer, off uintptr) uint64 {
+	return uint64(binary.LittleEndian.Uint16((*[2]byte)(unsafe.Add(p, off))[:]))
+}
+
+func load64(p unsafe.Pointer, off uintptr) uint64 {
+	return binary.LittleEndian.Uint64((*[8]byte)(unsafe.Add(p, off))[:])
 }
 
 // probeLong is probe for an empty or long text, whose key is a hash.
@@ -111,7 +113,7 @@ func (t *Table) probeLong(text string) *bucket {
 			*k = bucket{a: hash}
 			return k
 		}
-		if k.a == hash && k.c == 0 && string(t.Text(k.code.id())) == text {
+		if k.a == hash && k.size == 0 && string(t.Text(k.code.id())) == text {
 			return k
 		}
 	}
