@@ -176,6 +176,18 @@ func TestReplyToWhatWasNeverSentTrimsNothing(t *testing.T) {
 	}
 }
 
+func TestAckForAFrameThatPacingHoldsBackTrimsNothing(t *testing.T) {
+	withServer(t, func(t *testing.T, r *rig.Rig) {
+		r.Stop()
+		onFirstConn(r, qwptest.Action{Reply: (&qwp.Response{Sequence: 9}).Append(nil), Silent: true})
+		s := r.Connect("sf_max_send_rate=100;auto_flush_rows=1;initial_connect_retry=async;")
+		receipt := r.Publish(s, 0, 10)
+		require.NoError(t, r.Restart())
+		require.NoError(t, receipt.Wait(r.Ctx))
+		require.Equal(t, rig.Range(0, 10), r.IDs())
+	})
+}
+
 func TestStrayReplyWithNothingPendingLeavesNoStall(t *testing.T) {
 	withServer(t, func(t *testing.T, r *rig.Rig) {
 		ok := (&qwp.Response{}).Append(nil)

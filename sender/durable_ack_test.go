@@ -44,8 +44,10 @@ func TestLateUploadIsAStallAndNoDeadLink(t *testing.T) {
 
 			r.Upload()
 			require.NoError(t, receipt.Wait(r.Ctx))
+			time.Sleep(10 * time.Second)
 			require.NoError(t, s.Stats().Stall)
 			require.EqualValues(t, 1, r.Stats().Connections)
+			require.Equal(t, rig.Range(0, 5), r.IDs())
 		}, qwptest.WithManualUploads())
 	}
 }
@@ -81,6 +83,22 @@ func TestFailoverResendsWhatWasNotUploaded(t *testing.T) {
 				require.Equal(t, rig.Range(0, 30), r.IDs())
 			}, qwptest.WithManualUploads())
 		})
+	}
+}
+
+// The old primary answers pings for ever, and no new row comes to make it close.
+func TestIdleSenderLeavesADemotedNodeThatOwesUploads(t *testing.T) {
+	for within, bad := range map[time.Duration][]int64{2 * time.Minute: nil, 7 * time.Minute: {99}} {
+		withServer(t, func(t *testing.T, r *rig.Rig) {
+			next := addNode(r, qwptest.WithDurableAcks(time.Second))
+			s := connectConf(r, r.Conf(next)+askDurable+"durable_ack_keepalive_interval_millis=5000;")
+			receipt := r.Publish(s, 0, 10)
+			r.Publish(s, 0, 0, bad...)
+			time.Sleep(time.Second)
+			next.SetRole(qwptest.Primary)
+			require.Less(t, elapsed(func() { require.NoError(t, receipt.Wait(r.Ctx)) }), within)
+			require.Equal(t, rig.Range(0, 10), r.IDs())
+		}, qwptest.WithManualUploads())
 	}
 }
 

@@ -129,6 +129,18 @@ func (d *feed) recut(fr *slot.Frame, dict *slot.Dictionary) error {
 	return d.last(last, fr)
 }
 
+// knock emits an empty message that belongs to no group, unless that would
+// commit a part of one.
+func (d *feed) knock() error {
+	if d.inGroup {
+		return nil
+	}
+	msg := wire.AppendHeader(nil, wire.FlagDelta, 0)
+	msg = append(msg, 0, 0) // no symbols, from id 0
+	wire.Finish(msg)
+	return d.emit(msg, message{fsn: noFrame, from: d.from, size: int32(len(msg)), ends: true})
+}
+
 func (d *feed) piece(msg []byte, fsn int64) error {
 	d.inGroup = true
 	return d.emit(msg, message{fsn: fsn, from: d.from, size: int32(len(msg))})

@@ -39,11 +39,12 @@ type ending struct {
 // and starts and joins a reader and a watchdog.
 type session struct {
 	*Ferry
-	conn    *link.Conn
-	start   int64         // the first frame to send
-	done    chan struct{} // closed by finish
-	pingDue atomic.Bool
-	expired atomic.Bool // the connection has had its lifetime
+	conn     *link.Conn
+	start    int64         // the first frame to send
+	done     chan struct{} // closed by finish
+	pingDue  atomic.Bool
+	knockDue atomic.Bool // an empty message should be sent
+	expired  atomic.Bool // the connection has had its lifetime
 
 	// Guarded by Ferry.mu.
 	window    window
@@ -51,7 +52,7 @@ type session struct {
 	finished  bool      // replies no longer count
 	blocked   bool      // the writer waits for room in the window
 	lastHeard time.Time // the last progress but for data moving
-	uploadDue time.Time // since when the watchdog has seen the oldest group await its upload
+	uploadDue time.Time // when the oldest group's upload becomes overdue
 	progress  bool      // some group was resolved
 }
 
@@ -202,69 +203,3 @@ func (s *session) refusal(r *qwp.Response) {
 }
 
 var errOutOfTurn = errors.New("the server refused a frame without answering earlier ones")
-
-// watch keeps an idle connection open, gives up one that has stopped moving,
-// and closes it when the session is over.
-func (s *session) watch(ctx context.Context, lifetime time.Duration) {
-	defer s.conn.Shutdown()
-	timeout := s.cfg.AckTimeout
-	period := min(timeout/4, time.Minute)
-	tick := time.NewTimer(period)
-	defer tick.Stop()
-	var old <-chan time.Time
-	if lifetime > 0 {
-		old = time.After(lifetime)
-	}
-	for {
-		select {
-		case <-s.done:
-			return
-		case <-ctx.Done():
-			s.mu.Lock()
-			s.finish(ending{kind: endRedial})
-			s.mu.Unlock()
-			return
-		case <-old:
-			s.expired.Store(true)
-			signal(s.wake)
-			continue
-		case <-tick.C:
-		}
-
-		quiet := time.Since(s.conn.LastSent())
-		s.mu.Lock()
-		idle, unheard := s.window.idle(), time.Since(s.lastHeard)
-		s.window.paused = !s.window.answered() && (s.window.paused || unheard >= period)
-		s.checkUploads()
-		s.mu.Unlock()
-		left := period
-		if !idle {
-			if left = timeout - min(quiet, unheard); left <= 0 {
-				s.fail(link.ErrTimeout)
-				return
-			}
-		}
-		if quiet >= period/2 {
-			s.pingDue.Store(true)
-			signal(s.wake)
-		}
-		tick.Reset(min(left, period))
-	}
-}
-
-var errNoUpload = errors.New("the server has accepted rows, but has reported no upload of them within ack_timeout_millis")
-
-// checkUploads reports a server that is alive and uploads nothing. Connecting
-// again would only send it the same rows twice. It needs f.mu.
-func (s *session) checkUploads() {
-	switch {
-	case !s.window.awaitsUpload():
-		s.uploadDue = time.Time{}
-	case s.uploadDue.IsZero():
-		s.uploadDue = time.Now()
-	case s.mu.stalls[stallHead] == nil && time.Since(s.uploadDue) >= s.cfg.AckTimeout:
-		e := s.problem(rejection.Connection, rejection.Stalled, errNoUpload)
-		s.mu.stalls[stallHead] = e
-		s.hub.Report(e, nil)
-	}
-}

@@ -11,7 +11,7 @@ import (
 
 // A message is one binary message that was sent.
 type message struct {
-	fsn   int64       // of the frame that it is, or is a piece of; noFrame for symbols alone
+	fsn   int64       // of the frame that it is, or is a piece of; noFrame if it has no rows to lose
 	from  int64       // where its group starts
 	group slot.Amount // the whole group, if this message ends it
 	size  int32
@@ -121,7 +121,7 @@ func (w *window) resolve(seq int64) progress {
 	p := progress{to: noFrame}
 	for n := w.resolved; n <= seq; n++ {
 		if m := w.at(n); m.ends {
-			p.to = m.fsn
+			p.to = max(p.to, m.fsn)
 			p.Add(m.group)
 			w.head, w.resolved = w.head+int(n+1-w.resolved), n+1
 		}
@@ -145,6 +145,6 @@ func (w *window) suspect() (from int64, ok bool) {
 	if w.answered() {
 		return 0, false
 	}
-	from = w.at(w.accepted).from
-	return from, w.at(w.next()-1).from == from
+	from, last := w.at(w.accepted).from, w.at(w.next()-1)
+	return from, last.from == from && last.fsn != noFrame
 }

@@ -21,6 +21,7 @@ type writer struct {
 	cursor  *slot.Cursor
 	feed    feed
 	barrier int64
+	gather  int       // bytes for one write
 	queued  []message // in the connection's buffer, and not yet in the window
 	newest  int64     // the last frame that any of the window's messages was cut from
 	failure error     // of a write
@@ -35,7 +36,11 @@ type writer struct {
 // write sends whatever the slot has, and pings, until the session is over or a
 // write fails. It returns the error of that write.
 func (s *session) write(barrier int64) error {
-	w := &writer{session: s, cursor: s.slot.Cursor(s.start), barrier: barrier, newest: noFrame}
+	w := &writer{session: s, cursor: s.slot.Cursor(s.start), barrier: barrier, gather: writeBytes, newest: noFrame}
+	if rate := s.cfg.MaxSendRate; rate > 0 {
+		// What is gathered counts as sent, so it must not lie waiting for long.
+		w.gather = int(min(writeBytes, rate/20))
+	}
 	w.feed = feed{limit: s.conn.Limit(), from: s.start, emit: w.emit}
 	defer w.cursor.Pause()
 	var poll <-chan time.Time // durable acks come only when asked for
@@ -60,6 +65,9 @@ func (s *session) write(barrier int64) error {
 		case <-poll:
 			poll = nil
 			s.pingDue.Store(true)
+		}
+		if s.knockDue.Load() && s.knockDue.Swap(false) && w.feed.knock() != nil {
+			break
 		}
 		if s.pingDue.Load() && s.pingDue.Swap(false) {
 			if err := s.conn.Ping(); err != nil {
@@ -118,7 +126,7 @@ func (w *writer) emit(msg []byte, m message) error {
 	w.queued = append(w.queued, m)
 	w.roomBytes -= int64(len(msg))
 	w.roomMessages--
-	if w.conn.Queued() >= writeBytes {
+	if w.conn.Queued() >= w.gather {
 		return w.flush()
 	}
 	return nil

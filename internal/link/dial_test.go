@@ -44,14 +44,17 @@ func TestFailedUpgrades(t *testing.T) {
 		server         script
 		terminal, auth bool
 	}{
-		"HTTP 401":                   {refuse(401), true, true},
-		"HTTP 403":                   {refuse(403), true, true},
-		"QuestDB 10.0 or later":      {server: refuse(404)},
-		`role is "REPLICA"`:          {server: refuse(421, "X-QuestDB-Role: REPLICA")},
-		`"no Upgrade header"`:        {server: badRequest("no Upgrade header")},
-		"HTTP 400":                   {server: badRequest("Authorization: Bearer hunter")},
-		"not grant durable acks":     {server: accept(), terminal: true},
-		"not speak QWP version 1":    {server: func(p *peer) { p.switchProtocols("X-QWP-Version: 2") }},
+		"HTTP 401":                {refuse(401), true, true},
+		"HTTP 403":                {refuse(403), true, true},
+		"QuestDB 10.0 or later":   {server: refuse(404)},
+		`role is "REPLICA"`:       {server: refuse(421, "X-QuestDB-Role: REPLICA")},
+		`"no Upgrade header"`:     {server: badRequest("no Upgrade header")},
+		"HTTP 400":                {server: badRequest("Authorization: Bearer hunter")},
+		"not grant durable acks":  {server: accept(), terminal: true},
+		"not speak QWP version 1": {server: func(p *peer) { p.switchProtocols("X-QWP-Version: 2") }},
+		"extension that was not offered": {server: func(p *peer) {
+			p.switchProtocols("X-QWP-Version: 1", "Sec-WebSocket-Extensions: permessage-deflate; server_no_context_takeover; client_no_context_takeover")
+		}},
 		"EOF":                        {server: func(p *peer) { p.request() }},
 		"response is too long":       {server: refuse(503, "X: "+strings.Repeat("x", 1<<20))},
 		"15s (auth_timeout_ms)":      {server: (*peer).drain},

@@ -77,6 +77,11 @@ func (c *Conn) start(ws *websocket.Conn, granted http.Header) error {
 	if v := granted.Get("X-QWP-Version"); v != "1" {
 		return fmt.Errorf("the server does not speak QWP version 1 (X-QWP-Version is %.20q)", v)
 	}
+	// The library takes up compression that it never offered, and its read limit
+	// would then count a reply's bytes before they are inflated.
+	if granted.Get("Sec-WebSocket-Extensions") != "" {
+		return errors.New("the server chose a WebSocket extension that was not offered")
+	}
 	if c.cfg.DurableAck && !strings.EqualFold(granted.Get("X-QWP-Durable-Ack"), "enabled") {
 		return errNotDurable
 	}
