@@ -53,7 +53,8 @@ type Header struct {
 // ParseHeader reads the header at the start of block. The error is
 // [ErrHeader] or [ErrVersion].
 func ParseHeader(block []byte) (Header, error) {
-	if len(block) < HeaderSize || string(block[:len(magic)]) != magic {
+	// A header that was torn just after its magic states no version.
+	if len(block) < HeaderSize || string(block[:len(magic)]) != magic || Used(block[:HeaderSize]) == len(magic) {
 		return Header{}, ErrHeader
 	}
 	if block[4] != version {

@@ -20,6 +20,9 @@ func (v *survey) link() (sure bool) {
 				sure = f.record != nil || next == nil || next.base == f.end() || f.scan.vague()
 			case next != nil:
 				f.base = max(0, next.base-f.frames)
+				if v.journal.unclean() { // a power cut may have taken more frames between them
+					f.base, sure = max(0, f.base-1), false
+				}
 			default:
 				sure = false
 			}
@@ -28,7 +31,7 @@ func (v *survey) link() (sure bool) {
 		}
 
 		prev := chain[len(chain)-1]
-		if prev.scan != nil && prev.scan.vague() && f.trusted() && f.base >= prev.base+prev.scan.frames {
+		if prev.scan != nil && prev.scan.vague() && !prev.counted() && f.trusted() && f.base >= prev.base+prev.scan.frames {
 			prev.frames = f.base - prev.base // now its gaps have a size
 		}
 		switch {
@@ -116,7 +119,7 @@ func (v *survey) placeWatermark(sure bool) {
 	}
 	// Nothing tells how many frames a vague gap in the newest segment hides, so
 	// those after it may be numbered too low.
-	if r := newest.record; newest.scan != nil && newest.scan.vague() && (r == nil || r.kind != recordSealed) {
+	if newest.scan != nil && newest.scan.vague() && !newest.counted() {
 		gaps := newest.scan.gaps
 		if i := slices.IndexFunc(gaps, func(g gap) bool { return !g.single }); i < len(gaps)-1 || gaps[i].end < newest.scan.end {
 			v.acked = min(v.acked, newest.base+gaps[i].after+int64(i)-1)

@@ -87,8 +87,8 @@ func (s *Slot) loadSymbols(v *survey) (stored storedDict, bare bool, err error) 
 	}
 	stored = parseDict(files)
 	var l *learner
-	// The one client that writes the bare form also writes the plain watermark.
-	if stored.list.Len() == 0 && !v.ours && files[1] == nil && v.watermark.size <= plainSize {
+	// Of those who write chunks, we keep a mirror and the others a manifest.
+	if stored.list.Len() == 0 && files[1] == nil && v.sideFiles[manifestName] == nil {
 		if list, ok := parseBareDict(files[0]); ok {
 			l, err = s.relearn(v, list)
 			bare = err == nil && !l.forked // no frame contradicts it

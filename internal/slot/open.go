@@ -140,9 +140,6 @@ func (s *Slot) repair(v *survey, stored storedDict, rec *Recovery) error {
 	if err := s.openWatermark(v.watermark); err != nil {
 		return err
 	}
-	if err := s.dropManifest(v); err != nil {
-		return err
-	}
 
 	s.dictFile = &dictFile{slot: s, count: -1}
 	if stored.inStep {
@@ -150,6 +147,9 @@ func (s *Slot) repair(v *survey, stored storedDict, rec *Recovery) error {
 		s.dictFile.count, s.dictFile.size, s.dictFile.syncFailed = stored.list.Len(), stored.size, true
 	}
 	_ = s.dictFile.store(&s.mu.dict.List) // a full disk must not stop acks; the first append tries again
+	if err := s.dropManifest(v); err != nil {
+		return err
+	}
 
 	s.spares.number = v.number
 	if s.durable() { // the last owner may never have synced

@@ -145,7 +145,7 @@ func (s *Slot) measure(v *survey) error {
 		if v.live && !f.trusted() {
 			continue // a spare, whatever has been put into it since
 		}
-		if r := f.record; r != nil && r.kind == recordSealed && r.frames > 0 {
+		if r := f.record; f.counted() && r.frames > 0 {
 			f.frames, f.rows, f.used = r.frames, r.rows, int(r.used)
 		} else if err := s.scanFound(v, f); err != nil {
 			return err
@@ -187,14 +187,18 @@ func (s *Slot) scanFound(v *survey, f *found) error {
 	if err != nil {
 		return err
 	}
-	sealed := f.record != nil && f.record.kind == recordSealed
-	sc.cutShort = sc.used < f.used || !sealed && v.journal.unclean()
+	sc.cutShort = sc.used < f.used || !f.counted() && v.journal.unclean()
 	f.scan, f.used = &sc, max(sc.used, f.used)
 	f.frames, f.rows = sc.count()
-	switch r := f.record; {
-	case r == nil:
-	case r.frames >= f.frames, sealed && r.frames >= sc.frames:
-		f.frames, f.rows = r.frames, r.rows
+	if r := f.record; r != nil {
+		for _, g := range sc.gaps {
+			if f.counted() && int64(g.off) >= r.used { // damaged padding
+				f.frames, f.rows = f.frames-g.frames, f.rows-g.rows
+			}
+		}
+		if r.frames >= f.frames {
+			f.frames, f.rows = r.frames, max(r.rows, sc.rows)
+		}
 	}
 	return nil
 }
@@ -220,3 +224,6 @@ func sortFiles(files []*found) {
 
 // trusted reports whether there is any statement of the segment's base.
 func (f *found) trusted() bool { return f.header || f.record != nil }
+
+// counted reports whether the index says exactly how many frames it was given.
+func (f *found) counted() bool { return f.record != nil && f.record.kind == recordSealed }
