@@ -29,8 +29,8 @@ import (
 
 // Each test here runs itself again as a child process, which finds these set.
 const (
-	victimConf = "QFERRY_TEST_VICTIM_CONF"
-	victimStep = "QFERRY_TEST_VICTIM_STEP"
+	mortalConf = "QFERRY_TEST_MORTAL_CONF"
+	mortalStep = "QFERRY_TEST_MORTAL_STEP"
 	lastWords  = "killed at: "
 )
 
@@ -47,13 +47,13 @@ func die(where string) {
 	select {}
 }
 
-// runVictim runs the calling test in a child, and returns where it died.
-func runVictim(t *testing.T, conf string, step int) string {
+// runMortal runs the calling test in a child, and returns where it died.
+func runMortal(t *testing.T, conf string, step int) string {
 	t.Helper()
 	self, err := os.Executable()
 	require.NoError(t, err)
 	cmd := exec.CommandContext(rig.Context(t), self, "-test.run=^"+t.Name()+"$")
-	cmd.Env = append(os.Environ(), victimConf+"="+conf, victimStep+"="+strconv.Itoa(step))
+	cmd.Env = append(os.Environ(), mortalConf+"="+conf, mortalStep+"="+strconv.Itoa(step))
 	out, err := cmd.CombinedOutput()
 	require.Error(t, err)
 	where, killed := bytes.CutPrefix(out, []byte(lastWords))
@@ -109,7 +109,7 @@ func (f mortalFile) WriteAt(p []byte, off int64) (int, error) {
 
 // dieAtStep publishes a good, a bad and a good batch, and only then connects.
 func dieAtStep(t *testing.T, conf string) {
-	fatal, err := strconv.ParseInt(os.Getenv(victimStep), 10, 64)
+	fatal, err := strconv.ParseInt(os.Getenv(mortalStep), 10, 64)
 	require.NoError(t, err)
 	var steps atomic.Int64
 	var armed atomic.Bool
@@ -136,7 +136,7 @@ func dieAtStep(t *testing.T, conf string) {
 }
 
 func TestKillAtEveryStepOfARetirement(t *testing.T) {
-	if conf := os.Getenv(victimConf); conf != "" {
+	if conf := os.Getenv(mortalConf); conf != "" {
 		dieAtStep(t, conf)
 	}
 	var places []string
@@ -147,7 +147,7 @@ func TestKillAtEveryStepOfARetirement(t *testing.T) {
 			{Name: "id", Type: qwp.TypeLong}, {Name: "n", Type: qwp.TypeLong},
 		}}))
 		keys := "sf_max_segment_bytes=32k;auto_flush=off;sf_dir=" + dir + ";"
-		where = runVictim(t, r.Conf()+keys, step)
+		where = runMortal(t, r.Conf()+keys, step)
 		places = append(places, where)
 		left, err := archive.List(dir)
 		require.NoError(t, err)
@@ -242,7 +242,7 @@ func TestTradesSurviveAnOutageAKillAndARejection(t *testing.T) {
 		}
 		require.NoError(t, s.Flush(ctx))
 	}
-	if conf := os.Getenv(victimConf); conf != "" {
+	if conf := os.Getenv(mortalConf); conf != "" {
 		s, err := sender.Connect(ctx, conf, rig.Quiet())
 		require.NoError(t, err)
 		send(s, outage+batch, killed)
@@ -259,7 +259,7 @@ func TestTradesSurviveAnOutageAKillAndARejection(t *testing.T) {
 	r.Cut()
 	send(s, outage, outage+batch)
 	require.NoError(t, s.Close(ctx))
-	runVictim(t, r.Conf()+keys, 0)
+	runMortal(t, r.Conf()+keys, 0)
 
 	s = r.Connect(keys, r.Handler())
 	require.True(t, s.Stats().UncleanShutdown)
