@@ -85,6 +85,16 @@ func TestSlowLinkIsKept(t *testing.T) {
 	})
 }
 
+func TestSlowLinkBehindALargeBufferGetsThrough(t *testing.T) {
+	withServer(t, func(t *testing.T, r *rig.Rig) {
+		s := r.Connect("ack_timeout_millis=2000;sf_max_segment_bytes=64k;")
+		r.Throttle(3000)
+		paddedRow(r, s, 0, 20_000) // one write takes it all, and it needs 7 s
+		require.NoError(t, s.Drain(r.Ctx))
+		require.EqualValues(t, 4, r.Stats().Connections, "they were given 2, 2, 4 and 8 s")
+	})
+}
+
 func TestSlowServerIsKept(t *testing.T) {
 	withServer(t, func(t *testing.T, r *rig.Rig) {
 		onFirstConn(r, qwptest.Action{Delay: 25 * time.Second})

@@ -115,6 +115,16 @@ func TestRejectionWaitsForEarlierUploads(t *testing.T) {
 	}, qwptest.WithDurableAcks(10*time.Second))
 }
 
+func TestRejectionGetsPastUploadsOfAnyDelay(t *testing.T) {
+	withServer(t, func(t *testing.T, r *rig.Rig) {
+		s := r.Connect(askDurable + "ack_timeout_millis=1000;")
+		before, bad := r.Publish(s, 0, 10), r.Publish(s, 0, 0, 99)
+		require.NoError(t, before.Wait(r.Ctx))
+		require.Equal(t, rejection.SchemaMismatch, rig.Rejection(t, bad.Wait(r.Ctx)).Category)
+		require.Equal(t, rig.Range(0, 10, 0, 10, 0, 10), r.IDs(), "it waited 10 s, 20 s, and then long enough")
+	}, qwptest.WithDurableAcks(30*time.Second))
+}
+
 // The transaction's first frames go out, and get no answer, before the row that
 // cannot fit is met.
 func TestUnsendableGroupWaitsForEarlierUploads(t *testing.T) {

@@ -22,6 +22,7 @@ type loop struct {
 	judge    judge
 	probes   isolate.Budget
 	cautious bool // the last connection ended with frames unanswered
+	patience patience
 	outage   outage
 	down     time.Time     // since when there has been no connection; zero if nothing is wrong
 	pause    time.Duration // owed before the next round of attempts
@@ -31,7 +32,7 @@ type loop struct {
 func newLoop(f *Ferry, lifetime time.Duration) *loop {
 	return &loop{
 		Ferry: f, lifetime: lifetime, judge: judge{cfg: f.cfg},
-		backoff: backoff.New(f.cfg.InitialBackoff, f.cfg.MaxBackoff),
+		backoff: backoff.New(f.cfg.InitialBackoff, f.cfg.MaxBackoff), patience: newPatience(f.cfg.AckTimeout),
 	}
 }
 
@@ -55,6 +56,7 @@ func (l *loop) run(ctx context.Context, conn *link.Conn) {
 		l.head.Lock()
 		s := l.newSession(conn, l.cautious)
 		l.unlockHead()
+		s.patience = l.patience
 
 		began := time.Now()
 		s.run(ctx, barrier, l.lifetime)
@@ -66,6 +68,11 @@ func (l *loop) run(ctx context.Context, conn *link.Conn) {
 		if sound && s.end.kind != endUnreadable {
 			l.backoff.Reset()
 			l.outage = outage{}
+		}
+		if s.progress {
+			l.patience = newPatience(l.cfg.AckTimeout)
+		} else {
+			l.patience.learn(s.end.err, s.window.unanswered)
 		}
 		l.cautious = !s.window.answered()
 		pause := backoff.Pace

@@ -40,7 +40,8 @@ type ending struct {
 type session struct {
 	*Ferry
 	conn     *link.Conn
-	start    int64         // the first frame to send
+	start    int64 // the first frame to send
+	patience patience
 	done     chan struct{} // closed by finish
 	pingDue  atomic.Bool
 	knockDue atomic.Bool // an empty message should be sent

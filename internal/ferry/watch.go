@@ -10,12 +10,44 @@ import (
 	"github.com/qferry/qferry/rejection"
 )
 
+// A patience is how long a session waits before it gives its connection up.
+// Giving up starts the same work afresh, so where the wait may have been too
+// short it grows, or a link or a server that is only slow would never finish.
+// It is plain state.
+type patience struct {
+	link time.Duration // with no progress
+	// upload is for one that is overdue, on a connection that cannot be asked
+	// whether its node is still the primary.
+	upload   time.Duration
+	timedOut bool // the last connection did, with nothing resolved
+}
+
+func newPatience(ackTimeout time.Duration) patience {
+	return patience{link: ackTimeout, upload: 10 * min(ackTimeout, 30*time.Second)}
+}
+
+// learn takes in how a connection ended, and how many bytes had no OK by then.
+func (p *patience) learn(end error, unanswered int64) {
+	// More than this may be on its way through buffers whose draining the sender
+	// cannot see: a proxy's, the server's, or on some systems its own.
+	const hidden = 16 << 10
+	switch {
+	case errors.Is(end, errNoUpload):
+		p.upload = min(2*p.upload, 24*time.Hour)
+	case errors.Is(end, link.ErrTimeout):
+		if p.timedOut && unanswered > hidden {
+			p.link = max(p.link, min(2*p.link, 10*time.Minute))
+		}
+		p.timedOut = true
+	}
+}
+
 // watch keeps an idle connection open, gives up one that has stopped moving,
 // and closes it when the session is over.
 func (s *session) watch(ctx context.Context, lifetime time.Duration) {
 	defer s.conn.Shutdown()
-	timeout := s.cfg.AckTimeout
-	period := min(timeout/4, time.Minute)
+	timeout := s.patience.link
+	period := min(s.cfg.AckTimeout/4, time.Minute)
 	tick := time.NewTimer(period)
 	defer tick.Stop()
 	var old <-chan time.Time
@@ -61,10 +93,6 @@ func (s *session) watch(ctx context.Context, lifetime time.Duration) {
 
 var errNoUpload = errors.New("the server has accepted rows, but has reported no upload of them within ack_timeout_millis")
 
-// uploadPatience is how long an overdue upload is waited for on a connection
-// that cannot be asked whether its node is still the primary.
-const uploadPatience = 5 * time.Minute
-
 // checkUploads deals with a server that is alive and uploads nothing. If it is
 // only late, connecting again would send it the same rows twice. But a demoted
 // node answers pings too, and says what it is only when it gets a message, so
@@ -90,7 +118,7 @@ func (s *session) checkUploads() {
 	case s.window.answered() && room > 0:
 		s.knockDue.Store(true)
 		signal(s.wake)
-	case overdue >= uploadPatience && (s.end.kind != 0 || s.window.answered()):
+	case overdue >= s.patience.upload && (s.end.kind != 0 || s.window.answered()):
 		s.finish(ending{kind: endBroken, err: fmt.Errorf("%w: %w", link.ErrTimeout, errNoUpload)})
 	}
 }
