@@ -23,12 +23,12 @@ import (
 	"github.com/qferry/qferry/sender"
 )
 
-const victimConf, victimFirst = "QFERRY_TEST_VICTIM_CONF", "QFERRY_TEST_VICTIM_FIRST"
+const sweepVictimConf, sweepVictimFirst = "QFERRY_TEST_ROUND_CONF", "QFERRY_TEST_ROUND_FIRST"
 
-// beVictim commits ten rows at a time until it is killed, and prints how far it
+// beSweepVictim commits ten rows at a time until it is killed, and prints how far it
 // has got. It gives up by itself well before the next round's ids.
-func beVictim(t *testing.T, conf string) {
-	first, err := strconv.ParseInt(os.Getenv(victimFirst), 10, 64)
+func beSweepVictim(t *testing.T, conf string) {
+	first, err := strconv.ParseInt(os.Getenv(sweepVictimFirst), 10, 64)
 	require.NoError(t, err)
 	s, err := sender.Connect(t.Context(), conf, rig.Quiet())
 	require.NoError(t, err)
@@ -43,8 +43,8 @@ func beVictim(t *testing.T, conf string) {
 }
 
 func TestRoundsOfSIGKILL(t *testing.T) {
-	if conf := os.Getenv(victimConf); conf != "" {
-		beVictim(t, conf)
+	if conf := os.Getenv(sweepVictimConf); conf != "" {
+		beSweepVictim(t, conf)
 		return
 	}
 	r := rig.New(t)
@@ -53,7 +53,7 @@ func TestRoundsOfSIGKILL(t *testing.T) {
 	for round, mode := range []string{"memory", "flush", "periodic", "memory", "memory"} {
 		first := int64(round) * 10_000
 		cmd := exec.CommandContext(r.Ctx, os.Args[0], "-test.run=^"+t.Name()+"$")
-		cmd.Env = append(os.Environ(), victimConf+"="+r.Conf()+keys+"sf_durability="+mode, fmt.Sprint(victimFirst, "=", first))
+		cmd.Env = append(os.Environ(), sweepVictimConf+"="+r.Conf()+keys+"sf_durability="+mode, fmt.Sprint(sweepVictimFirst, "=", first))
 		_, err := cmd.StdinPipe()
 		require.NoError(t, err)
 		out, err := cmd.StdoutPipe()

@@ -17,7 +17,8 @@ func (v *survey) link() (sure bool) {
 		if len(chain) == 0 {
 			switch {
 			case f.trusted():
-				sure = f.record != nil || next == nil || next.base == f.end() || f.scan.vague()
+				sure = f.record != nil || next == nil || next.base == f.end() || f.scan.vague() ||
+					next.base > f.end() && v.journal.unclean() // a power cut explains a hole
 			case next != nil:
 				f.base = max(0, next.base-f.frames)
 				if v.journal.unclean() { // a power cut may have taken more frames between them
@@ -125,7 +126,21 @@ func (v *survey) placeWatermark(sure bool) {
 			v.acked = min(v.acked, newest.base+gaps[i].after+int64(i)-1)
 		}
 	}
-	if v.ours && newest.record != nil {
+	if v.ours {
 		v.acked = max(v.acked, min(v.journal.floor-1, last))
+	}
+}
+
+// guardHead deals with a crash after which sending would start at the oldest
+// segment, with nothing to show that a group begins there. A missing frame in
+// front of it keeps the end of a transaction from being sent as a whole one.
+func (v *survey) guardHead() {
+	if len(v.files) == 0 || v.live || !v.journal.unclean() || v.watermark.size != pairSize || !v.watermark.valid {
+		return
+	}
+	first := v.files[0]
+	vouched := first.base == 0 || first.base == v.journal.floor || first.base == v.watermark.value+1
+	if first.name != "" && v.acked < first.base && !vouched {
+		v.files, v.acked = slices.Insert(v.files, 0, v.absent(first.base-1, first.base)), first.base-2
 	}
 }

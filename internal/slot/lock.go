@@ -65,7 +65,7 @@ func HolderPID(fs vfs.FS, dir string) int {
 // A Folder says what a folder that may be a slot holds.
 type Folder struct {
 	Slot     bool // it is, or was, a slot
-	Segments bool // it may hold frames
+	Segments bool // it may hold frames, or know of lost ones
 	Failed   bool // another client has set it aside
 }
 
@@ -74,7 +74,7 @@ func Probe(fs vfs.FS, dir string) (Folder, error) {
 	entries, err := fs.List(dir)
 	f := Folder{Failed: strings.Contains(filepath.Base(dir), ".unreplayable-")}
 	for _, e := range entries {
-		f.Segments = f.Segments || strings.HasSuffix(e.Name, segmentSuffix)
+		f.Segments = f.Segments || strings.HasSuffix(e.Name, segmentSuffix) || e.Name == indexName
 		f.Slot = f.Slot || f.Segments || e.Name == lockName
 		f.Failed = f.Failed || e.Name == failedName
 	}

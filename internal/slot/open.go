@@ -116,7 +116,9 @@ func (s *Slot) repair(v *survey, stored storedDict, rec *Recovery) error {
 	if err := s.setAside(v, rec); err != nil {
 		return err
 	}
-	if err := s.removeFiles(v.unused...); err != nil {
+	// An empty segment that the index lists would be missed, so it goes last.
+	listed := func(name string) bool { return v.journal.segs[nameKey(name)].kind != 0 }
+	if err := s.removeFiles(slices.DeleteFunc(slices.Clone(v.unused), listed)...); err != nil {
 		return err
 	}
 	if v.foreign() {
@@ -158,12 +160,15 @@ func (s *Slot) repair(v *survey, stored storedDict, rec *Recovery) error {
 	s.resumeNewest(v)
 	s.index = &index{slot: s}
 	s.index.compact()
-	if err := s.index.settle(); err != nil {
+	err := s.index.settle()
+	if err == nil {
+		err = s.removeFiles(slices.DeleteFunc(v.unused, func(name string) bool { return !listed(name) })...)
+	}
+	if err != nil {
 		s.seal()
 		s.releaseSealed(0)
-		return err
 	}
-	return nil
+	return err
 }
 
 func (s *Slot) setAside(v *survey, rec *Recovery) error {

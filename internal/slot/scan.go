@@ -177,6 +177,7 @@ func examine(frame []byte) (role Role, rows int64) {
 	msg := mended[segment.FrameOverhead:]
 	copy(msg, wire.AppendHeader(nil, 0, 0)[:5])
 	wire.Finish(msg)
+	le.PutUint32(mended[4:], uint32(len(msg)))
 	// The flags count if the header around them is whole, as it is not at the
 	// edge of a lost page. Flags that make the checksum hold count for more.
 	sure := bytes.Equal(mended, frame) && msg[5]&^known == 0

@@ -107,7 +107,8 @@ func (s *Slot) release(g *seg) {
 		}
 	}
 	s.mu.Unlock()
-	// Neither call writes anything, so its failure loses nothing.
+	// No promise rests on either call, so its failure loses nothing. On Windows,
+	// unmapping what was written also syncs it.
 	if m != nil {
 		_ = m.Close()
 	}

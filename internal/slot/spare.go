@@ -28,13 +28,17 @@ const spareLife = 2 * time.Second
 func (s *Slot) segmentSize() int64 { return min(s.SegmentBytes, s.MaxBytes/2, maxSegmentBytes) }
 
 // newSegment returns a mapped segment of at least least bytes.
-func (s *Slot) newSegment(least int64, hot bool) (*seg, error) {
+func (s *Slot) newSegment(least int64, hot bool) (g *seg, err error) {
 	p := &s.spares
 	p.Lock()
 	defer p.Unlock()
-	if hot {
-		p.wanted = time.Now()
-	}
+	defer func() {
+		if err != nil { // another spare would only be discarded again
+			p.wanted = time.Time{}
+		} else if hot {
+			p.wanted = time.Now()
+		}
+	}()
 	if g := p.next; g != nil {
 		if p.next = nil; g.size >= least {
 			return g, nil
@@ -48,7 +52,7 @@ func (s *Slot) newSegment(least int64, hot bool) (*seg, error) {
 	s.restoreReserve()
 	const scrap = 64 << 10 // worth trying for when a whole segment does not fit the disk
 	size := min(max(s.segmentSize(), least), room)
-	g, err := s.create(size, hot)
+	g, err = s.create(size, hot)
 	if small := max(least, scrap); vfs.IsFull(err) && small < size {
 		g, err = s.create(small, false)
 	}
@@ -172,7 +176,9 @@ func (s *Slot) WithReserve(write func() error) error {
 	p.Lock()
 	p.lent--
 	p.Unlock()
-	s.addChore()
+	if err == nil { // to restore the reserve; after a failure that would only cause a retry
+		s.addChore()
+	}
 	return err
 }
 

@@ -79,6 +79,7 @@ func (s *Slot) survey() (*survey, error) {
 		return nil, err
 	}
 	v.placeWatermark(v.link())
+	v.guardHead()
 	// Read last, a live owner's dictionary covers every frame that was counted.
 	return v, s.readSideFiles(v, dictName, mirrorName, inheritedName)
 }
