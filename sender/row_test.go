@@ -274,4 +274,3 @@ func TestFlushAboveTheLimitIsCutWithinOneTable(t *testing.T) {
 		require.Equal(t, rig.Range(0, 3000), ids)
 	}, qwptest.WithMaxMessageSize(limit))
 }
-

@@ -1,0 +1,53 @@
+LINTER    := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+PLATFORMS := linux/amd64 linux/arm64 linux/arm darwin/arm64 darwin/amd64 windows/amd64
+FUZZTIME  ?= 2m
+HISTORIES ?= 100000
+COUNT     ?= 1
+
+.PHONY: demo test lint vet cross bench fuzz soak mutants test-questdb
+
+# Writes to QDB_CLIENT_CONF if that is set, and to an embedded server otherwise.
+demo:
+	go run ./examples/quickstart
+
+# The race detector allocates, so the allocation tests have a pass of their own.
+test:
+	go test -race -count=$(COUNT) -timeout 60m ./...
+	go test -count=1 -run 'Alloc' ./sender ./qwp ./internal/link
+
+lint: bin/golangci-lint
+	bin/golangci-lint run ./...
+
+bin/golangci-lint: Makefile
+	GOBIN=$(CURDIR)/bin go install $(LINTER)
+
+vet:
+	go build ./...
+	go vet -tags questdb ./...
+
+cross:
+	@set -e; for p in $(PLATFORMS); do \
+		echo "build $$p"; CGO_ENABLED=0 GOOS=$${p%/*} GOARCH=$${p#*/} go build ./...; \
+	done
+
+# For benchstat: make bench COUNT=10 > new.txt
+bench:
+	go test ./internal/bench -run '^$$' -count=$(COUNT) -timeout 0 -bench 'Throughput|Floor|Settings|Shapes|OneRow'
+	go test ./internal/bench -run '^$$' -count=$(COUNT) -timeout 0 -bench 'Backlog|Idle' -benchtime 1x
+
+# Runs each fuzzer in turn for FUZZTIME. `make test` runs only their seeds.
+fuzz:
+	@set -e; git grep -o '^func Fuzz[A-Za-z0-9]*' -- '*_test.go' | while IFS=: read -r file fn; do \
+		go test ./$$(dirname $$file) -run '^$$' -fuzz "^$${fn#func }\$$" -fuzztime $(FUZZTIME); \
+	done
+
+soak:
+	go test ./internal/sim -count=1 -timeout 0 -histories $(HISTORIES)
+
+# Shows that the simulation catches deliberately broken code.
+mutants:
+	go test ./internal/sim -count=1 -run Mutants -mutants -v
+
+# Needs a real QuestDB, named by QDB_CLIENT_CONF.
+test-questdb:
+	go test -tags questdb -count=1 -v ./internal/questdb
