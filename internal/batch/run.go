@@ -150,11 +150,11 @@ func (v *Vector) stretch(base unsafe.Pointer, i, n int, dense bool) (start unsaf
 	if dense {
 		return start, n
 	}
-	for length = 1; length < n; length++ {
-		p := v.at(base, i+length)
-		if (p == nil) != (start == nil) || p != nil && uintptr(p)-uintptr(start) != uintptr(length)*v.Stride {
-			break
-		}
+	if start != nil && slices.ContainsFunc(v.Hops, func(h Hop) bool { return h.Pointer }) {
+		return start, 1 // the next value is in another allocation
+	}
+	for length = 1; length < n && (v.at(base, i+length) == nil) == (start == nil); {
+		length++
 	}
 	return start, length
 }
