@@ -124,7 +124,7 @@ func (c *Config) sections() []section {
 			{"acquire_timeout_ms", "5000", millis(&c.AcquireTimeout, 0), "How long a borrower waits for a free sender."},
 			{"idle_timeout_ms", "60000", millis(&c.IdleTimeout, 0), "Close a sender that has been idle this long. 0: never."},
 			{"max_lifetime_ms", "1800000", millis(&c.MaxLifetime, 0), "Renew a connection of this age. 0: never."},
-			{"housekeeper_interval_ms", "5000", millis(&c.HousekeeperInterval, 1), "How often those two limits are checked."},
+			{"housekeeper_interval_ms", "5000", millis(&c.HousekeeperInterval, 1), "How often idle senders are looked for, and slots that would not open are tried again."},
 			{"lazy_connect", "off", onOff(&c.LazyConnect), "The pool opens while the server is down."},
 		}},
 	}
