@@ -196,8 +196,9 @@ func diskError(err error) bool {
 	return errors.Is(err, crashfs.ErrIO) || errors.Is(err, crashfs.ErrFull)
 }
 
-// ample is far longer than a healthy system needs to work off any backlog.
-const ample = 2 * time.Minute
+// ample is longer than a healthy system needs to work off any backlog. The
+// slowest case is giving up on an upload, after five minutes.
+const ample = 7 * time.Minute
 
 // finish stops the faults, and checks progress and then the ledger.
 func (w *world) finish() {

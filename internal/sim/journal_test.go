@@ -17,7 +17,8 @@ type journal struct {
 	began   time.Time
 	lines   []line
 	events  map[string]int
-	failure string // the first; later ones tend to follow from it
+	promise string // the first that was broken; later ones tend to follow from it
+	failure string
 }
 
 // A line is formatted only if the history fails, so its arguments must not change.
@@ -53,7 +54,7 @@ func (j *journal) failf(promise, format string, args ...any) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.failure == "" {
-		j.failure = "[" + promise + "] " + fmt.Sprintf(format, args...)
+		j.promise, j.failure = promise, fmt.Sprintf(format, args...)
 	}
 }
 
@@ -70,7 +71,7 @@ func (j *journal) String() string {
 	for _, l := range j.lines {
 		fmt.Fprintf(&b, "\n%9.3fs %s", l.at.Seconds(), fmt.Sprintf(l.format, l.args...))
 	}
-	fmt.Fprintf(&b, "\nseed %d failed: %s", j.seed, j.failure)
+	fmt.Fprintf(&b, "\nseed %d failed: [%s] %s", j.seed, j.promise, j.failure)
 	fmt.Fprintf(&b, "\nrerun: go test ./internal/sim -run Histories -histories 1 -seed %d -count 50 -failfast", j.seed)
 	return b.String()
 }

@@ -21,7 +21,7 @@ type mutant struct {
 	file        string // below internal
 	pattern     string
 	replacement string
-	caughtBy    string // a pattern for the promises that it may be seen to break
+	caughtBy    string // the promise that it must be seen to break
 }
 
 var mutants = []mutant{
@@ -43,7 +43,7 @@ var mutants = []mutant{
 	},
 	{
 		"watermark one too high", "slot/slot.go",
-		`s\.mark\.store\(fsn\)`, `s.mark.store(fsn + 1)`, "ledger|recovery|transaction",
+		`s\.mark\.store\(fsn\)`, `s.mark.store(fsn + 1)`, "ledger",
 	},
 	{
 		"watermark one too low", "slot/slot.go",
@@ -55,7 +55,7 @@ var mutants = []mutant{
 	},
 	{
 		"durable acks not waited for", "ferry/window.go",
-		`if w\.durable == nil \{\n\t\treturn w\.resolve`, "if true {\n\t\treturn w.resolve", "ledger|receipts",
+		`if w\.durable == nil \{\n\t\treturn w\.resolve`, "if true {\n\t\treturn w.resolve", "receipts",
 	},
 }
 
@@ -86,9 +86,9 @@ func TestMutants(t *testing.T) {
 			require.NoError(t, os.WriteFile(overlay, replace, 0o600))
 
 			out, err := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-vet=off", "-count=1",
-				"-run=TestHistories", ".", "-histories=2000", "-failures=3").CombinedOutput()
+				"-run=TestHistories", ".", "-histories=3000", "-hang=30s", "-failures=1", "-only="+m.caughtBy).CombinedOutput()
 			require.Error(t, err, "the mutant survived")
-			verdict := regexp.MustCompile(`seed \d+ failed: \[(` + m.caughtBy + `)\].*`).Find(out)
+			verdict := regexp.MustCompile(`seed \d+ failed: \[` + m.caughtBy + `\].*`).Find(out)
 			require.NotNil(t, verdict, "it failed, but not for the planted bug:\n%s", out[max(0, len(out)-4000):])
 			t.Logf("%s", verdict)
 		})

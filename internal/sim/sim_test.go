@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"regexp"
 	"runtime"
 	"runtime/debug"
 	"runtime/pprof"
@@ -20,6 +21,7 @@ var (
 	histories   = flag.Uint64("histories", 300, "how many histories to run")
 	firstSeed   = flag.Uint64("seed", 1, "the seed of the first history")
 	maxFailures = flag.Int64("failures", 3, "stop after this many failed histories")
+	only        = flag.String("only", "", "count only failures of the promises that match this pattern")
 )
 
 // hangAfter is real time. It catches what fake time cannot: a goroutine that
@@ -33,6 +35,7 @@ func TestHistories(t *testing.T) {
 	// The stack of a panic in any goroutine then shows its history's seed.
 	t.Setenv("GODEBUG", os.Getenv("GODEBUG")+",tracebacklabels=1")
 
+	wanted := regexp.MustCompile(*only)
 	var started atomic.Uint64
 	var failures atomic.Int64
 	var seen tally
@@ -42,7 +45,7 @@ func TestHistories(t *testing.T) {
 			t.Run("worker", func(t *testing.T) {
 				for n := started.Add(1); n <= *histories && failures.Load() < *maxFailures; n = started.Add(1) {
 					j := runHistory(t, *firstSeed+n-1)
-					if seen.add(j); j.failed() {
+					if seen.add(j); j.failed() && wanted.MatchString(j.promise) {
 						failures.Add(1)
 						t.Error(j)
 					}
