@@ -72,12 +72,12 @@ func ExampleError_WithRows() {
 	})
 
 	fmt.Println(e)
-	for row := range e.Rows() {
-		fmt.Println(row)
+	for row, err := range e.Rows() {
+		fmt.Println(row, err)
 	}
 	// Output:
 	// schema_mismatch: the server said "not a number"; 1 row of table orders discarded, with no copy on disk (slot default, frame 7, rejected FSN 7)
-	// orders qty="a dozen"
+	// orders qty="a dozen" <nil>
 }
 
 // sendBadOrder starts a server, and writes text to a column that holds numbers.

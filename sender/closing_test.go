@@ -83,7 +83,8 @@ func TestCloseWakesTheProducerAndCountsWhatHasNoRoom(t *testing.T) {
 		err := s.Close(sc.Ctx)
 		require.Equal(t, 5*time.Second, time.Since(began), "one timeout for room and for acks")
 		require.ErrorIs(t, err, sender.ErrUndelivered)
-		require.ErrorContains(t, err, "(10)")
+		require.ErrorIs(t, err, sender.ErrBackpressure)
+		require.ErrorContains(t, err, "rows were lost (10): no room")
 		require.ErrorIs(t, <-woken, sender.ErrClosed)
 		require.Equal(t, n-10, s.Stats().BacklogRows)
 		rig.Balanced(t, s.Stats())
@@ -101,9 +102,9 @@ func TestRowThatRacesWithCloseIsIncludedOrRefused(t *testing.T) {
 					for range 2 {
 						go func() { closed <- s.Close(sc.Ctx) }()
 					}
-					n, err := start, error(nil)
+					n := start
 					for ; n < start+200; n++ {
-						if err = rig.Row(sc.Ctx, s, n); err != nil {
+						if err := rig.Row(sc.Ctx, s, n); err != nil {
 							require.ErrorIs(t, err, sender.ErrClosed)
 							break
 						}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -157,7 +158,7 @@ func TestKillAtEveryStepOfARetirement(t *testing.T) {
 		require.Equal(t, rig.Range(0, 4, 8, 12), r.IDs(), where)
 		require.EqualValues(t, 2-len(left), r.Stats().Rejections, "%s: what is archived is not sent again", where)
 		if where != "removed unreported" {
-			r.Reports.Await(t, func(e *rejection.Error) bool { return e.Outcome == rejection.Archived })
+			_ = r.Reports.Await(t, func(e *rejection.Error) bool { return e.Outcome == rejection.Archived })
 		}
 		require.NoError(t, s.Close(r.Ctx), where)
 		rig.Balanced(t, s.Stats())
@@ -173,7 +174,6 @@ func TestKillAtEveryStepOfARetirement(t *testing.T) {
 		require.Equal(t, rig.Range(4, 8), ids, where)
 		r.Stop()
 	}
-	t.Log(strings.Join(places, "\n"))
 	require.Subset(t, places, []string{"write frames.seg", "sync rejection.json", "syncdir rejected", "synced rejected", "remove unreported"})
 }
 
@@ -269,7 +269,7 @@ func TestTradesSurviveAnOutageAKillAndARejection(t *testing.T) {
 	r.RefuseUpgrades(0, 0)
 	require.NoError(t, s.Drain(ctx))
 
-	want := append(trades[:spoiled:spoiled], trades[spoiled+batch:]...)
+	want := slices.Concat(trades[:spoiled], trades[spoiled+batch:])
 	require.Equal(t, want, coinTradesOf(r.Rows("trades")))
 	e := r.Reports.Await(t, func(e *rejection.Error) bool { return e.Outcome == rejection.Archived })
 	rejected := archivedRows(t, e.Path)

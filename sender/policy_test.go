@@ -142,7 +142,7 @@ func TestOutageIsNotPoison(t *testing.T) {
 		time.Sleep(30 * time.Second)
 		sc.Intercept(nil)
 		require.NoError(t, sc.Restart())
-		sc.requireOutcome(s, second, rejection.Stalled)
+		require.NotContains(t, sc.requireOutcome(s, second, rejection.Stalled).Error(), "poison")
 	})
 }
 

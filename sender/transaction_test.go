@@ -117,6 +117,7 @@ func TestCrashedTransactionNeverJoinsTheNextCommit(t *testing.T) {
 		sc.Write(s, 11, 13)
 		require.ErrorIs(t, s.Flush(sc.Ctx), sender.ErrBackpressure)
 		require.ErrorIs(t, s.Stats().Stall, crashfs.ErrIO)
+		rig.Balanced(t, s.Stats())
 
 		sc.disk.SetHook(nil)
 		require.NoError(t, s.Drain(sc.Ctx), "it is no rejection of this sender's frames")

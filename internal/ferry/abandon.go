@@ -75,9 +75,9 @@ func (f *Ferry) settleAbandoned() error {
 // archiveAbandoned needs f.abandoned.
 func (f *Ferry) archiveAbandoned() (*rejection.Error, error) {
 	a := &f.abandoned
-	unpublished := int64(len(a.rows))
+	unpublished, recovered := int64(len(a.rows)), f.slot.State().Open.Rows
 	if !a.recovered {
-		unpublished += f.slot.State().Open.Rows
+		unpublished, recovered = unpublished+recovered, 0
 	}
 	out, err := f.saveOpenGroup(a.abandonment)
 	if err != nil {
@@ -91,6 +91,7 @@ func (f *Ferry) archiveAbandoned() (*rejection.Error, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.mu.stats.RowsPublished += unpublished
+	f.mu.stats.RowsRecovered += recovered
 	f.mu.stalls[stallAbandoned] = nil
 	f.account(out)
 	f.broadcast()

@@ -40,7 +40,7 @@ func (l *loop) condemn(ctx context.Context, from int64, e *rejection.Error) bool
 		l.stall(stallHead, l.problem(rejection.Storage, rejection.Stalled, err))
 		return false
 	}
-	l.about(span, e)
+	e = l.about(span, e)
 	switch {
 	case e.Policy == rejection.Terminal:
 		l.halt(e)
@@ -88,7 +88,7 @@ func (l *loop) persist(ctx context.Context, span *slot.Span, work func() error) 
 		}
 		e := l.problem(rejection.Storage, rejection.Stalled, err)
 		if span != nil {
-			l.about(*span, e)
+			e = l.about(*span, e)
 		}
 		if l.setStall(stallHead, e); !failed {
 			l.hub.Report(e, nil)

@@ -111,7 +111,7 @@ func Open(ctx context.Context, cfg *config.Config, name string, hub *notify.Hub)
 
 	st := f.slot.State()
 	f.recovered, f.mu.sent, f.mu.acked = st.Committed, st.Committed, st.Acked
-	f.mu.stats.RowsRecovered = st.Pending.Rows + st.Open.Rows
+	f.mu.stats.RowsRecovered = st.Pending.Rows // an open group is no backlog, and counts once it is archived
 	f.announce(found, st)
 	if st.Last > st.Committed {
 		_, _ = f.abandon(abandonment{recovered: true}) // a failure is reported, and the keeper tries again

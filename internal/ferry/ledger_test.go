@@ -73,7 +73,7 @@ func TestLedgerKeepsAnEarlierOwnersRejectionsFromTheNext(t *testing.T) {
 	require.Nil(t, next.Failure())
 
 	e = retireFrames(l, 1, 1)
-	retireFrames(l, 2, 2)
+	require.NotSame(t, retireFrames(l, 2, 2), next.Failure())
 	require.Same(t, e, next.Failure())
 }
 
@@ -81,7 +81,7 @@ func TestAccountSumsUpWhatItCannotKeep(t *testing.T) {
 	a := &Account{}
 	l := &ledger{acked: -1, account: a}
 	for fsn := range int64(1000) {
-		retireFrames(l, fsn, fsn)
+		_ = retireFrames(l, fsn, fsn)
 	}
 	require.Len(t, a.untold, maxUntold)
 	require.Empty(t, l.pages)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"time"
 
 	"github.com/qferry/qferry/internal/slot"
@@ -107,9 +108,19 @@ func (f *Ferry) lose(rows, unpublished int64, cause error) error {
 	if rows == 0 {
 		return nil
 	}
+	cause = clause{cause}
 	f.count(func(s *Stats) { s.RowsLost, s.RowsPublished = s.RowsLost+rows, s.RowsPublished+unpublished })
 	f.log(slog.LevelError, "rows were lost", slog.Int64("rows", rows), slog.Any("error", cause))
 	return fmt.Errorf("%w (%d): %w", ErrUndelivered, rows, cause)
+}
+
+// A clause is an error as part of a sentence that already begins "qferry: ".
+type clause struct{ error }
+
+func (c clause) Unwrap() error { return c.error }
+
+func (c clause) Error() string {
+	return strings.ReplaceAll(strings.TrimPrefix(c.error.Error(), "qferry: "), "\n", "; ")
 }
 
 // A dropResult is what came of an attempt to make room.

@@ -79,11 +79,7 @@ func (f *Ferry) Stats() Stats {
 	}
 	s.Stall = f.Halted()
 	if s.Halted = s.Stall != nil; !s.Halted && !f.mu.closed {
-		stalls := f.mu.stalls
-		if st.Acked == st.Committed { // only an ack clears it, and none is due
-			stalls[stallHead] = nil
-		}
-		s.Stall = cmp.Or(stalls[:]...)
+		s.Stall = cmp.Or(f.mu.stalls[:]...)
 	}
 	s.DroppedNotifications = f.hub.Dropped()
 	return s

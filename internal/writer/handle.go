@@ -207,7 +207,7 @@ func (h *Handle) Rollback() error {
 	}
 	c.discard()
 	c.open = false
-	return Join(c.Halted(), c.Ferry.Rollback())
+	return Join(c.Halted(), c.Rollback())
 }
 
 // Close saves the finished rows and gives the core back. A later call returns
