@@ -54,6 +54,11 @@ func (s *Slot) trim() error {
 
 		// The file's absence must not look like a loss to a later start.
 		s.index.add(record{kind: recordFloor, base: acked + 1})
+		if g.frames == 0 { // the watermark cannot account for this one
+			if err := s.index.settle(); err != nil {
+				return err
+			}
+		}
 		if s.durable() {
 			s.syncing.Lock()
 			err := s.syncWatermark()
