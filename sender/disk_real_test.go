@@ -8,8 +8,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -181,5 +183,29 @@ func TestFileTruncatedUnderItsMapping(t *testing.T) {
 			require.NoError(t, err)
 			require.EqualValues(t, 8192, info.Size())
 		})
+	})
+}
+
+func TestRealBacklogTakesNoMemory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, dir := rig.InMemory(t), t.TempDir()
+		r.Stop()
+		s := r.Connect("sf_max_segment_bytes=64k;auto_flush_rows=1;sf_dir=" + dir)
+		text := strings.Repeat("x", 15<<10)
+		heapAfter := func(rows int) int64 {
+			for range rows {
+				require.NoError(t, s.Table("big").StringColumn("s", text).At(r.Ctx, rig.Time(0)))
+			}
+			synctest.Wait()
+			runtime.GC()
+			var m runtime.MemStats
+			runtime.ReadMemStats(&m)
+			return int64(m.HeapAlloc)
+		}
+		before := heapAfter(40)
+		require.Less(t, heapAfter(400)-before, int64(1<<20), "for 6 MB of backlog")
+		maps, err := os.ReadFile("/proc/self/maps")
+		require.NoError(t, err)
+		require.LessOrEqual(t, strings.Count(string(maps), dir), 3, "the watermark, a segment and a spare")
 	})
 }
