@@ -1,0 +1,10 @@
+package main
+
+func Example() {
+	main()
+	// Output:
+	// 08:00 the link goes down; the server has 480 rows
+	// 14:00 the device restarts; 360 rows wait on its disk, where a byte goes bad
+	// 24:00 the link is back, with 960 rows to send
+	//       the server has 1380 rows; 60 were lost
+}
