@@ -153,6 +153,7 @@ func (p *Pool) openFor(ctx context.Context, m *member, keyed bool) (g grant, oth
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.triedOpening()
 	if err == nil {
 		m.core, m.unchecked, m.shunned, m.stall = core, false, false, nil
 		if !p.closed {

@@ -24,7 +24,8 @@ func (p *Pool) housekeep() {
 		case <-tick.C:
 		}
 		p.adopt()
-		for p.cfg.IdleTimeout > 0 && p.shrink() {
+		for again := p.cfg.IdleTimeout > 0; again; {
+			again = p.shrink()
 		}
 	}
 }
@@ -48,6 +49,7 @@ func (p *Pool) adopt() {
 
 		core, err := p.openLeftover(m)
 		p.mu.Lock()
+		p.triedOpening()
 		told := m.stall != nil
 		m.state, m.core, m.unchecked, m.stall = vacant, core, err != nil, nil
 		if core != nil {

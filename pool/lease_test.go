@@ -95,8 +95,10 @@ func TestRejectionFailsOnlyItsLease(t *testing.T) {
 	bubble(t, func(t *testing.T, b bench) {
 		p := b.open("sender_pool_max=1;")
 		s := b.borrow(p)
+		b.Stall()
 		b.Publish(s, 0, 2, 2)
 		behind := b.Publish(s, 3, 5)
+		b.Resume()
 		require.NoError(t, behind.Wait(b.Ctx), "the slot keeps flowing")
 		e := rig.Rejection(t, rig.Row(b.Ctx, s, 99))
 		require.Equal(t, rig.Range(0, 3), rig.RejectedIDs(t, e))

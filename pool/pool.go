@@ -51,9 +51,10 @@ type Pool struct {
 	mu sync.Mutex
 	roster
 	closed  bool
-	timer   *time.Timer // for the longest waiter
-	alarm   time.Time   // when it fires; zero if it is not set
-	retired ferry.Stats // of slots that have been closed
+	timer   *time.Timer   // for the longest waiter
+	alarm   time.Time     // when it fires; zero if it is not set
+	opened  chan struct{} // closed when an attempt to open a slot ends; nil until Drain waits
+	retired ferry.Stats   // of slots that have been closed
 }
 
 // Open opens sender_pool_min slots. The first connects as [sender.Connect] does,
@@ -169,6 +170,20 @@ func (p *Pool) Drain(ctx context.Context) error {
 	var goals []goal
 	var errs []error
 	p.mu.Lock()
+	for !p.closed && slices.ContainsFunc(p.members, (*member).recovering) {
+		if p.opened == nil {
+			p.opened = make(chan struct{})
+		}
+		opened := p.opened
+		p.mu.Unlock()
+		select {
+		case <-opened:
+		case <-p.life.Done():
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		p.mu.Lock()
+	}
 	closed := p.closed
 	for _, m := range p.members {
 		if m.core != nil {
@@ -189,6 +204,14 @@ func (p *Pool) Drain(ctx context.Context) error {
 		errs = append(errs, sender.ErrClosed)
 	}
 	return errors.Join(errs...)
+}
+
+// triedOpening needs p.mu.
+func (p *Pool) triedOpening() {
+	if p.opened != nil {
+		close(p.opened)
+		p.opened = nil
+	}
 }
 
 // Stats describes a pool.

@@ -108,6 +108,29 @@ func TestUnreadableLeftoverIsReportedAndTriedAgain(t *testing.T) {
 	}
 }
 
+func TestDrainWaitsForALeftoverThatIsBeingOpened(t *testing.T) {
+	bubble(t, func(t *testing.T, b bench) {
+		holder := b.hold("default-2")
+		b.Publish(holder, 0, 5)
+		p := b.open(onDisk)
+		b.giveBack(holder)
+		release := make(chan struct{})
+		b.disk.SetHook(func(op crashfs.Op) error {
+			if strings.Contains(op.Path, "default-2") {
+				<-release
+			}
+			return nil
+		})
+		time.Sleep(6 * time.Second)
+		drained := later(func() error { return p.Drain(b.Ctx) })
+		early := len(drained)
+		close(release)
+		require.NoError(t, <-drained)
+		require.Zero(t, early)
+		require.Equal(t, rig.Range(0, 5), b.IDs())
+	})
+}
+
 func TestHaltedLeftoverKeepsItsRowsAndItsTurnPasses(t *testing.T) {
 	bubble(t, func(t *testing.T, b bench) {
 		b.leave("default-8", 0, 0, 99)

@@ -42,6 +42,9 @@ func (m *member) halted() error {
 	return m.core.Halted()
 }
 
+// recovering reports whether it is being opened, and may turn out to hold rows.
+func (m *member) recovering() bool { return m.state == busy && m.unchecked }
+
 // A waiter is a borrower in the queue.
 type waiter struct {
 	want       *member // nil for any

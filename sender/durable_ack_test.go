@@ -102,6 +102,19 @@ func TestIdleSenderLeavesADemotedNodeThatOwesUploads(t *testing.T) {
 	}
 }
 
+func TestIsolationLeavesADemotedNodeThatOwesUploads(t *testing.T) {
+	withServer(t, func(t *testing.T, r *rig.Rig) {
+		next := addNode(r, qwptest.WithDurableAcks(time.Second))
+		s := connectConf(r, r.Conf(next)+askDurable+"reject_scope=rows;ack_timeout_millis=4000;")
+		receipt := r.Publish(s, 0, 4, 99)
+		time.Sleep(20 * time.Second)
+		require.Equal(t, rig.Range(0, 4), r.IDs(), "a late upload repeats nothing")
+		next.SetRole(qwptest.Primary)
+		require.Equal(t, []int64{99}, rig.RejectedIDs(t, rig.Rejection(t, receipt.Wait(r.Ctx))))
+		require.Equal(t, rig.Range(0, 4), r.IDs())
+	}, qwptest.WithManualUploads())
+}
+
 func TestRejectionWaitsForEarlierUploads(t *testing.T) {
 	withServer(t, func(t *testing.T, r *rig.Rig) {
 		s := r.Connect(askDurable + "ack_timeout_millis=2000;")
@@ -145,7 +158,7 @@ func TestUnsendableGroupWaitsForEarlierUploads(t *testing.T) {
 func TestForcedCommitsInsideATransactionTrimNothing(t *testing.T) {
 	withServer(t, func(t *testing.T, r *rig.Rig) {
 		s := r.Connect(askDurable + "transaction=on;auto_flush_rows=5;")
-		r.Intercept(func(req qwptest.Request) qwptest.Action {
+		r.Intercept(func(qwptest.Request) qwptest.Action {
 			return qwptest.Action{Delay: time.Second} // so each frame's OK and upload are reported apart
 		})
 		receipt := r.Publish(s, 0, 20) // four frames and a commit

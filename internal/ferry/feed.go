@@ -135,9 +135,7 @@ func (d *feed) knock() error {
 	if d.inGroup {
 		return nil
 	}
-	msg := wire.AppendHeader(nil, wire.FlagDelta, 0)
-	msg = append(msg, 0, 0) // no symbols, from id 0
-	wire.Finish(msg)
+	msg := qwp.Commit()
 	return d.emit(msg, message{fsn: noFrame, from: d.from, size: int32(len(msg)), ends: true})
 }
 

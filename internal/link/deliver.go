@@ -53,6 +53,8 @@ type delivery struct {
 	c           *Conn
 	first, last int64 // the sequence numbers of its messages
 	start       time.Time
+	extra       atomic.Int64 // empty messages sent after them
+	answered    atomic.Int64 // the sequence number of the latest OK
 	heard       atomic.Int64 // the time from start to the server's latest sign of progress
 
 	accepted chan struct{} // closed at the last message's OK
@@ -113,13 +115,21 @@ func (d *delivery) write(msgs [][]byte) {
 	}
 	tick := time.NewTicker(max(interval, time.Millisecond))
 	defer tick.Stop()
-	for {
+	// A demoted node answers pings too. It closes only when it gets a message.
+	overdue := time.NewTicker(c.cfg.AckTimeout)
+	defer overdue.Stop()
+	for err := error(nil); err == nil; {
 		select {
 		case <-d.decided:
 			return
 		case <-tick.C:
-			if c.Ping() != nil {
-				return
+			err = c.Ping()
+		case <-overdue.C:
+			// Writing is progress, so more than one unanswered would hide a dead link.
+			if d.answered.Load() == d.last+d.extra.Load() {
+				d.extra.Add(1)
+				c.Queue(qwp.Commit())
+				err = c.Flush()
 			}
 		}
 	}
@@ -144,11 +154,11 @@ func (d *delivery) read() {
 		switch {
 		case r.Status == qwp.StatusDurableAck:
 			c.durable.Uploaded(r.Tables)
-		case r.Status == qwp.StatusOK && r.Sequence > d.last:
+		case r.Status == qwp.StatusOK && r.Sequence > d.last+d.extra.Load():
 			d.err = fmt.Errorf("%s: %w: it acknowledged message %d, which was never sent", c.Endpoint(), ErrProtocol, r.Sequence)
 			return
 		case r.Status == qwp.StatusOK:
-			if c.cfg.DurableAck {
+			if d.answered.Store(r.Sequence); c.cfg.DurableAck {
 				c.durable.Accepted(r.Sequence, r.Tables)
 			}
 			if r.Sequence == d.last && !accepted {

@@ -106,16 +106,24 @@ func TestDeliverWaitsForTheUpload(t *testing.T) {
 			p.frame()
 			p.reply(qwp.Response{Tables: txn("Trades", 5)})
 			p.reply(qwp.Response{Status: qwp.StatusDurableAck, Tables: txn("trades", 4)})
-			for range 50 {
-				assert.EqualValues(t, opPing, p.frame().opcode)
-				p.send(opPong, nil)
+			var empty int64
+			for pings := 0; pings < 52; {
+				if f := p.frame(); f.opcode == opPing {
+					pings++
+					p.send(opPong, nil)
+				} else if !assert.Equal(t, qwp.Commit(), f.payload) {
+					return
+				} else if empty++; empty < 3 {
+					p.reply(qwp.Response{Sequence: empty})
+				}
 			}
+			assert.EqualValues(t, 3, empty, "one for each timeout, while they are answered")
 			p.reply(qwp.Response{Status: qwp.StatusDurableAck, Tables: txn("TRADES", 6)})
 		})
 		start := time.Now()
 		_, err := c.Deliver(t.Context(), [][]byte{qwp.Commit()})
 		require.NoError(t, err)
-		require.Equal(t, 10*time.Second, time.Since(start))
+		require.Equal(t, 52*200*time.Millisecond, time.Since(start))
 	})
 }
 
