@@ -39,7 +39,7 @@ func (w *world) checkCounters() {
 		fail(fmt.Sprintf("RowsAcked is above the %d rows that the server has had", delivered))
 	case s.RowsRejected < heard.rejected || s.RowsRejected > heard.rejected+s.RowsRecovered:
 		fail("RowsRejected is wrong")
-	case s.RowsLost < heard.lost || s.RowsLost > heard.lost && w.powerCuts.Load() == 0:
+	case s.RowsLost < heard.lost || s.RowsLost > heard.lost && w.intact():
 		fail("RowsLost is wrong")
 	case s.Archives > heard.archives:
 		fail("an archive was not reported")
@@ -55,7 +55,7 @@ func (w *world) checkRecovery() {
 	s := w.proc.stats()
 	if left := w.leftover; left != nil && !w.proc.dead.Load() {
 		// An open transaction is recovered too, and damage may hide or show rows.
-		if w.powerCuts.Load() == 0 && (s.RowsRecovered < *left || s.RowsRecovered > *left && !w.cfg.Transaction) {
+		if w.intact() && (s.RowsRecovered < *left || s.RowsRecovered > *left && !w.cfg.Transaction) {
 			w.failf("recovery", "the last process left %d rows, and this one found %d", *left, s.RowsRecovered)
 		}
 	}
@@ -100,6 +100,13 @@ func (w *world) checkVerdict(r *receipt, err error) {
 		w.failf("receipts", "the receipt for %v, frames %d to %d, says: %v", ids(r.rows), r.From, r.To, err)
 	default:
 		w.count("rejected receipt")
+	}
+}
+
+// checkOwner checks that a handle is told only of the rejections of its own frames.
+func (w *world) checkOwner(h *handle, err error) {
+	if e, ok := errors.AsType[*rejection.Error](err); ok && e.Outcome != rejection.Halted && e.Outcome != rejection.Stalled && e.To < h.firstFSN {
+		w.failf("receipts", "the frames of %s start at %d, and it was told: %v", h.name, h.firstFSN, e)
 	}
 }
 
@@ -252,7 +259,7 @@ func (w *world) checkLedger() {
 		switch {
 		case r.status == forgotten && (r.deliveries > 0 || aside):
 			w.failf("rollback", "%v came back", r)
-		case r.status == abandoned && r.deliveries > 0:
+		case r.status == abandoned && r.deliveries > 0 && (!r.withdrawn || !w.powerCut.Load()):
 			w.failf("rollback", "%v reached the server with no commit", r)
 		case r.accepted && !stored[r]:
 			w.failf("receipts", "a receipt called %v accepted, and the server does not have it", r)
@@ -266,7 +273,8 @@ func (w *world) checkLedger() {
 		// after a power cut has set the watermark back.
 		givenUp := aside || r.exposed || slices.ContainsFunc(w.losses, func(l loss) bool { return r.id < l.below })
 		// Isolation sends the rows of one refused frame in an order of its own.
-		if r.overtaken != nil && !givenUp && !(w.cfg.IsolateRows && r.overtaken.lot == r.lot && r.txn == 0) {
+		isolated := w.cfg.IsolateRows && r.txn == 0 && r.overtaken != nil && r.overtaken.lot == r.lot
+		if r.overtaken != nil && !givenUp && !isolated {
 			w.failf("order", "%v first arrived after row %d", r, r.overtaken.id)
 		}
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
-	"sync/atomic"
 	"testing/synctest"
 	"time"
 
@@ -36,7 +35,6 @@ type world struct {
 	leases    int
 	txns      int
 	leftover  *int64 // the rows that the next process must recover, if that is known
-	powerCuts atomic.Int64
 }
 
 func newWorld(j *journal) *world {

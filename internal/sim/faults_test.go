@@ -131,6 +131,9 @@ func (f *faults) onDisk(p *process, op crashfs.Op) error {
 		if fault.after > -5 {
 			f.notef("    disk fails %v", op)
 		}
+		if op.Kind == crashfs.Write && strings.HasSuffix(op.Path, ".sfa") {
+			f.tornFile.Store(true)
+		}
 		f.count("disk error")
 		f.sick = time.Now()
 		return fault.err
@@ -153,7 +156,7 @@ func (f *faults) interceptor() func(qwptest.Request) qwptest.Action {
 		if struck {
 			f.notef("    server meets message %d of connection %d, with %v: %+v", req.Sequence, req.Conn, ids(rows), action)
 		}
-		group := append(groups[req.Conn], rows...)
+		group := slices.Concat(groups[req.Conn], rows)
 		if groups[req.Conn] = group; req.Message.Flags&qwp.FlagDeferCommit == 0 {
 			delete(groups, req.Conn)
 		}
@@ -329,7 +332,7 @@ func (w *world) crash(luck *rand.Rand) {
 func (w *world) heal() {
 	w.notef("heal")
 	f := w.faults
-	f.lastSick()
+	f.lastSick() // a full disk was sick until now
 	f.arm(func() { f.messages, f.poison, f.latency, f.ops, f.full = nil, nil, 0, nil, false })
 	w.disk.SetCapacity(-1)
 	if p := w.proc; p != nil && p.dead.Load() {

@@ -3,6 +3,7 @@ package sim
 import (
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/qferry/qferry/qwp"
@@ -38,6 +39,7 @@ type row struct {
 	synced    bool // sf_durability promises that it survives a power cut
 	exposed   bool // it met a crash that sf_durability does not cover
 	owed      bool // abandoned by a Close that promised to set it aside
+	withdrawn bool // its commit failed to sync, so a power cut may bring that back
 	accepted  bool // a receipt said that the server has it
 
 	// What was seen. model.mu guards these.
@@ -62,6 +64,9 @@ type loss struct {
 type model struct {
 	*journal
 
+	powerCut atomic.Bool // there has been one
+	tornFile atomic.Bool // a failed write to a segment may have stored some of its bytes
+
 	mu       sync.Mutex
 	rows     []*row // by id
 	newest   map[[2]string]*row
@@ -73,6 +78,9 @@ type model struct {
 func newModel(j *journal) *model {
 	return &model{journal: j, newest: map[[2]string]*row{}, archives: map[string][]*row{}, told: map[string]bool{}}
 }
+
+// intact reports whether nothing has happened that can damage stored frames.
+func (m *model) intact() bool { return !m.powerCut.Load() && !m.tornFile.Load() }
 
 func (m *model) locked(f func()) {
 	m.mu.Lock()

@@ -221,7 +221,7 @@ func (w *world) crashed(powerCut bool) {
 	event := "kill"
 	if powerCut {
 		event, w.leftover = "power cut", nil
-		w.powerCuts.Add(1)
+		w.powerCut.Store(true)
 	}
 	w.count(event)
 	w.notef("the process is gone: %s", event)

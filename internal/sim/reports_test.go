@@ -88,9 +88,9 @@ func (w *world) read(where string, rows iter.Seq2[qwp.Row, error]) (known []*row
 // cause to retire them.
 func (w *world) checkRetirement(p *process, e *rejection.Error, rows []*row) {
 	w.notef("    it has %v", ids(rows))
-	intact := w.powerCuts.Load() == 0 // otherwise a report may count rows that were destroyed
+	intact := w.intact() // otherwise a report may count rows that were destroyed
 	if e.Category == rejection.Damaged && intact {
-		w.failf("damage", "there has been no power cut, and yet: %v", e)
+		w.failf("damage", "nothing has damaged the slot, and yet: %v", e)
 	}
 	if n := int64(len(rows)); e.RowCount < n || e.RowCount > n && intact {
 		w.failf("reports", "a report counts %d rows and has %v", e.RowCount, ids(rows))

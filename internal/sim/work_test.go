@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/qferry/qferry/internal/config"
 	"github.com/qferry/qferry/rejection"
 	"github.com/qferry/qferry/sender"
 )
@@ -17,11 +18,12 @@ type handle struct {
 	*sender.Sender
 	name       string
 	lane       string
+	firstFSN   int64
 	txn        int
 	held       []*row // taken, and not known to be flushed
 	unclaimed  []*row // flushed since the last explicit flush
 	published  int64  // Stats.RowsPublished when it was last looked at
-	committing bool   // a commit was tried, and may be on the disk
+	committing bool   // a commit was tried, with no telling what came of it
 }
 
 // A receipt is one of Publish, with the rows that it stands for.
@@ -34,7 +36,8 @@ type receipt struct {
 // adopt makes a handle for s. slot is "" if the pool chose it.
 func (w *world) adopt(s *sender.Sender, slot string) *handle {
 	w.leases++
-	h := &handle{Sender: s, name: fmt.Sprint("h", w.leases), lane: slot, published: s.Stats().RowsPublished}
+	stats := s.Stats()
+	h := &handle{Sender: s, name: fmt.Sprint("h", w.leases), lane: slot, firstFSN: stats.PublishedFSN + 1, published: stats.RowsPublished}
 	if slot == "" {
 		h.lane = h.name
 	} else if w.cfg.Dir == "" { // the slot ends with the process
@@ -92,6 +95,7 @@ func (w *world) write(h *handle) {
 	}
 	err := w.writeRows(h, n, badAt, w.patience())
 	w.expect(err, sender.ErrInvalidRow)
+	w.checkOwner(h, err)
 	if e, ok := errors.AsType[*rejection.Error](err); ok && e.Outcome != rejection.Halted && w.percent(70) {
 		h.Resume()
 	}
@@ -141,13 +145,21 @@ func (w *world) spoilRow(h *handle) {
 func (w *world) flush(h *handle, what string, patience time.Duration, f func(context.Context) error) ([]*row, error) {
 	err := w.call(h.name+" "+what, patience, f)
 	w.expect(err)
-	tried := h.committing
-	h.committing = true
 	if w.observe(h); w.proc.dead.Load() {
+		h.committing = true
 		return nil, errDead
-	} else if err != nil {
-		h.committing = tried || diskError(err)
+	}
+	if diskError(err) && w.cfg.Durability == config.DurabilityFlush {
+		for _, r := range h.held {
+			r.withdrawn = true
+		}
+		h.txn = 0 // that commit would not cover the rows that follow
+	}
+	if err != nil {
 		return nil, err
+	}
+	for _, r := range h.held {
+		r.txn = h.held[0].txn
 	}
 	if !w.cfg.Transaction && len(h.held) > 0 {
 		w.failf("counters", "RowsPublished leaves out %v, which were flushed", ids(h.held))
@@ -182,7 +194,8 @@ func (w *world) flushOrDrain(h *handle) {
 		return
 	}
 	err := w.call(h.name+" drains", w.patience(), h.Drain)
-	if w.expect(err); err == nil && h.Stats().BacklogRows > 0 && !w.cfg.Transaction {
+	w.expect(err)
+	if w.checkOwner(h, err); err == nil && h.Stats().BacklogRows > 0 {
 		w.failf("receipts", "Drain returned nil with %d rows in the slot", h.Stats().BacklogRows)
 	}
 }
@@ -253,8 +266,6 @@ func (w *world) closed(h *handle, err error) {
 	switch {
 	case !w.cfg.Transaction:
 		w.release(h, len(h.held), flushed) // or else counted in ErrUndelivered
-	case h.committing && !sound:
-		w.release(h, len(h.held), doubtful)
 	default:
 		for _, r := range h.held {
 			r.owed = sound && !w.proc.dead.Load()
