@@ -20,6 +20,7 @@ import (
 	"github.com/qferry/qferry/internal/vfs/crashfs"
 	"github.com/qferry/qferry/qwptest"
 	"github.com/qferry/qferry/rejection"
+	"github.com/qferry/qferry/segment"
 	"github.com/qferry/qferry/sender"
 )
 
@@ -53,7 +54,7 @@ func TestFullDiskIsNamedAndWaitedOut(t *testing.T) {
 			next, err := fillSlot(t, r.Ctx, s, 4)
 			require.ErrorIs(t, err, sender.ErrBackpressure)
 			require.ErrorContains(t, err, "the disk that holds "+diskSlot+" is full")
-			r.Reports.Await(t, func(e *rejection.Error) bool { return e.Category == rejection.Storage })
+			require.ErrorIs(t, r.Reports.Await(t, func(e *rejection.Error) bool { return e.Category == rejection.Storage }), crashfs.ErrFull)
 
 			disk.SetCapacity(disk.Usage().Bytes)
 			before := disk.Ops()
@@ -180,6 +181,21 @@ func TestRollbackAfterAFailedCommitIsFinal(t *testing.T) {
 	})
 }
 
+// Were they to come back, a later commit could follow them.
+func TestRolledBackFramesStayGoneAfterAPowerCut(t *testing.T) {
+	onDiskRig(t, func(t *testing.T, r *diskRig) {
+		disk := crashfs.New()
+		r.Stop()
+		s := r.mustOpen(disk, "sf_max_segment_bytes=512;sf_durability=periodic;transaction=on;auto_flush_rows=1;")
+		r.Write(s, 0, 3)
+		time.Sleep(time.Minute)
+		file := segmentsIn(disk)[0]
+		require.Greater(t, segment.Used(contentOf(t, disk.PowerCut(nil), file)), segment.HeaderSize)
+		require.NoError(t, s.Rollback())
+		require.LessOrEqual(t, segment.Used(contentOf(t, disk.PowerCut(nil), file)), segment.HeaderSize)
+	})
+}
+
 const dropKeys = "sf_when_full=drop_oldest;sf_max_segment_bytes=1k;sf_max_total_bytes=4k;"
 
 func TestDropOldestDropsWholeGroups(t *testing.T) {
@@ -281,9 +297,12 @@ func TestDropOldestOnAFullDiskDropsNoMoreThanItNeeds(t *testing.T) {
 		r.Stop()
 		s := r.mustOpen(disk, "sf_when_full=drop_oldest;sf_max_segment_bytes=1k;auto_flush_rows=10;")
 		r.Publish(s, 0, 500)
-		synctest.Wait()
-		disk.SetCapacity(disk.Usage().Bytes)
-		r.Publish(s, 500, 600) // their symbols need room too
+		time.Sleep(10 * time.Second) // the spare segment goes
+		for id := int64(501); id < 510; id += 3 {
+			disk.SetCapacity(disk.Usage().Bytes)
+			r.Publish(s, id, id+1) // the segment has room, but the dictionary has none
+			synctest.Wait()
+		}
 		stats := s.Stats()
 		require.Positive(t, stats.RowsLost)
 		require.Greater(t, stats.BacklogRows, int64(300))
