@@ -10,10 +10,11 @@ COUNT     ?= 1
 demo:
 	go run ./examples/quickstart
 
-# The race detector allocates, so the allocation tests have a pass of their own.
+# The second pass is for what the race detector spoils: allocation counts, and
+# the crash and damage sweeps, of which it has time for only a sample.
 test:
 	go test -race -count=$(COUNT) -timeout 60m ./...
-	go test -count=1 -run 'Alloc' ./sender ./qwp ./internal/link
+	go test -count=1 -run 'Alloc|EveryFileOperation|FlippedByte|TornTail|FullDictionaryRestarts|EveryGeneration' ./sender ./qwp ./internal/link
 
 lint: bin/golangci-lint
 	bin/golangci-lint run ./...

@@ -343,7 +343,7 @@ func tableError[T any]() error {
 	return err
 }
 
-type selfish struct{ *selfish } //nolint:unused // only its type is looked at
+type selfish struct{ *selfish }
 
 func TestNewTableNamesTheField(t *testing.T) {
 	for says, err := range map[string]error{

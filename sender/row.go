@@ -50,7 +50,7 @@ func (s *Sender) Int32Column(name string, v int32) *Sender {
 
 // Int64Column sets a LONG. QuestDB reads the minimum back as null.
 func (s *Sender) Int64Column(name string, v int64) *Sender {
-	s.row().Int(name, qwp.TypeLong, v)
+	(*writer.Handle)(s).Row().Int(name, qwp.TypeLong, v) // through s.row it would not be inlined
 	return s
 }
 
@@ -58,7 +58,10 @@ func (s *Sender) Int64Column(name string, v int64) *Sender {
 func (s *Sender) Float32Column(name string, v float32) *Sender { s.row().Float32(name, v); return s }
 
 // Float64Column sets a DOUBLE. QuestDB reads NaN back as null.
-func (s *Sender) Float64Column(name string, v float64) *Sender { s.row().Float64(name, v); return s }
+func (s *Sender) Float64Column(name string, v float64) *Sender {
+	(*writer.Handle)(s).Row().Float64(name, v) // through s.row it would not be inlined
+	return s
+}
 
 // CharColumn sets a CHAR, which holds a character up to U+FFFF.
 func (s *Sender) CharColumn(name string, v rune) *Sender { s.row().Char(name, v); return s }

@@ -45,17 +45,19 @@ type Batch struct {
 	Options
 
 	// The open frame.
-	last   *table
-	rows   int
-	size   int      // an upper bound
-	active []*table // those with an open block
-	closed []byte   // blocks that could take no more rows
-	blocks int      // in closed
-	own    bool     // its columns have dictionaries of their own
+	last    *table
+	planned *Row // whose shape last's plan has, unless it is reshaped
+	rows    int
+	size    int      // an upper bound
+	active  []*table // those with an open block
+	closed  []byte   // blocks that could take no more rows
+	blocks  int      // in closed
+	own     bool     // its columns have dictionaries of their own
 
-	symbols   *symbols.Table
-	defined   int  // by earlier frames
-	exhausted bool // symbols can take no more
+	symbols   *dictionary
+	defined   int       // by earlier frames
+	fresh     []*column // whose own dictionaries the present row has added to
+	exhausted bool      // symbols can take no more
 
 	held               []heldFrame // oldest first
 	heldRows, heldSize int
@@ -68,7 +70,7 @@ type Batch struct {
 func New(o Options, dict symbols.List) *Batch {
 	return &Batch{
 		Options: o, last: &table{}, size: frameOverhead,
-		symbols: symbols.NewTable(dict), defined: dict.Len(), tables: map[string]*table{},
+		symbols: newDictionary(dict), defined: dict.Len(), tables: map[string]*table{},
 	}
 }
 
@@ -91,28 +93,23 @@ var (
 // batch's rows as they were.
 func (b *Batch) Add(r *Row) error {
 	t := b.last
-	if r.fault != nil || !r.started || len(r.cells) == 0 || !same(t.asked, r.table) || !t.follows(r.cells) {
+	if r.reshaped || !r.started || b.planned != r || r.n != len(t.plan) {
 		var err error
 		if t, err = b.prepare(r); err != nil {
 			return err
 		}
 	}
-	for {
-		known := b.symbols.Len()
-		size, n, err := b.put(t, r)
-		if total := size + t.owed + t.rowSize; err == nil && b.fits(t, total) {
-			b.grow(t, 1, total)
-			return nil
-		}
-		if err == nil && size > b.Limit {
-			err = errTooLarge
-		}
-		t.unput(r, n, b.own)
-		b.symbols.Truncate(known)
-		if err := b.makeRoom(t, r, n, err); err != nil {
+	size := 0
+	if n := b.symbols.findShort(r.cells, t.symbols); n < len(t.symbols) || b.own || len(t.others) > 0 || !b.fits(t, t.owed+t.rowSize) {
+		var err error
+		if size, err = b.admit(t, r, b.findSymbols(t.symbols[n:], r.cells)); err != nil {
 			return err
 		}
+		t.putOthers(r)
 	}
+	t.putSmalls(r.cells[:r.n])
+	b.grow(t, 1, size+t.owed+t.rowSize)
+	return nil
 }
 
 func (b *Batch) fits(t *table, size int) bool {
@@ -129,15 +126,18 @@ func (b *Batch) grow(t *table, rows, size int) {
 
 // prepare is the slow start of Add: it finds the row's table and plans its cells.
 func (b *Batch) prepare(r *Row) (*table, error) {
-	if !r.started {
+	if b.planned = nil; !r.started {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidRow, errNoTable)
 	}
 	if r.fault != nil {
 		return nil, invalid(r.table, r.faultColumn, r.fault)
 	}
 	t, err := b.table(r.table)
-	if err == nil && (len(r.cells) == 0 || !t.follows(r.cells)) {
-		err = b.replan(t, r.cells)
+	if cells := r.cells[:r.n]; err == nil && (r.n == 0 || !t.follows(cells)) {
+		err = b.replan(t, cells)
+	}
+	if err == nil {
+		b.planned, r.reshaped = r, false
 	}
 	return t, err
 }

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"slices"
 
-	"github.com/qferry/qferry/internal/symbols"
 	"github.com/qferry/qferry/internal/wire"
 	"github.com/qferry/qferry/qwp"
 )
@@ -28,8 +27,8 @@ type column struct {
 	covered int    // rows accounted for
 	nulls   []byte // the wire's bitmap, up to the last null
 
-	dict         *symbols.Table // of this block alone, if the shared one is full
-	whole, scale int            // the most digits that a decimal has before and after its point
+	dict         *dictionary // of this block alone, if the shared one is full
+	whole, scale int         // the most digits that a decimal has before and after its point
 }
 
 const decimalSize = 33
@@ -90,16 +89,6 @@ func (c *column) room(n int) []byte {
 		c.data = slices.Grow(c.data, n)
 	}
 	return c.data[len(c.data) : len(c.data)+n]
-}
-
-// putSmall appends the low n bytes of bits.
-func (c *column) putSmall(bits uint64, n int) {
-	at := len(c.data)
-	if cap(c.data)-at < 8 {
-		c.data = le.AppendUint64(c.data, 0)
-	}
-	le.PutUint64(c.data[at:at+8], bits)
-	c.data = c.data[:at+n]
 }
 
 // admit reports whether a decimal can share a scale with the column's others.

@@ -115,7 +115,7 @@ func (b *Batch) Exhausted() bool { return b.exhausted && len(b.held) == 0 }
 
 // RestartDictionary begins an empty dictionary with the next frame.
 func (b *Batch) RestartDictionary() {
-	b.symbols, b.defined, b.exhausted = symbols.NewTable(symbols.List{}), 0, false
+	b.symbols, b.defined, b.exhausted = newDictionary(symbols.List{}), 0, false
 	b.run.forget()
 }
 

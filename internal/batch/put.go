@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"unicode/utf8"
 	"unsafe"
 
@@ -11,86 +12,159 @@ import (
 	"github.com/qferry/qferry/qwp"
 )
 
-// put stores a row that follows t's plan. It returns the bytes that its values
-// of varying size add, and how many cells it stored.
-func (b *Batch) put(t *table, r *Row) (size, stored int, err error) {
-	cells := r.cells
-	plan := t.plan[:len(cells)]
-	for i := range cells {
-		s, c := &plan[i], &cells[i]
-		if s.op == opSmall {
-			s.column.putSmall(c.bits, int(s.width))
-			continue
+// A row is stored in two passes. The first gives its symbols their codes and
+// checks and measures its other values; all that it may have to take back is new
+// dictionary entries. The second cannot fail.
+
+// findSymbols goes on where findShort stopped. It returns false if a symbol is
+// not known.
+func (b *Batch) findSymbols(places []int, cells []cell) bool {
+	for len(places) > 0 && !b.own {
+		c := &cells[places[0]]
+		if c.bits = uint64(b.symbols.find(c.text)); c.bits == 0 {
+			return false
 		}
-		if s.op == opSymbol && !b.own {
-			if code := b.symbols.Find(c.text); code != 0 {
-				s.column.putSmall(uint64(code), code.Len())
-				size += code.Len()
-				continue
-			}
-		}
-		n, err := b.putOther(s, c, r)
-		if err != nil {
-			return size, i, err
-		}
-		size += n
+		places = places[1+b.symbols.findShort(cells, places[1:]):]
 	}
-	return size, len(cells), nil
+	return !b.own
 }
 
-// putOther is put for one cell that is neither small nor a known symbol.
-func (b *Batch) putOther(s *step, c *cell, r *Row) (size int, err error) {
-	col := s.column
-	switch s.op {
-	case opSymbol:
-		code, added, err := b.intern(col, c.text)
-		if err != nil {
+// admit completes the first pass, starting another block or frame if need be.
+// It returns the bytes that the row's texts and large values add. found is the
+// result of findSymbols.
+func (b *Batch) admit(t *table, r *Row, found bool) (int, error) {
+	for ; ; found = false {
+		known := b.symbols.Len()
+		b.fresh = b.fresh[:0]
+		size, at, err := b.measure(t, r)
+		var entries int
+		if err == nil && !found {
+			entries, at, err = b.defineSymbols(t, r.cells)
+		}
+		if size += entries; err == nil && b.fits(t, size+t.owed+t.rowSize) {
+			return size, nil
+		}
+		if err == nil && size > b.Limit {
+			err = errTooLarge
+		}
+		b.undefine(known)
+		if err := b.makeRoom(t, r, at, err); err != nil {
 			return 0, err
 		}
-		col.putSmall(uint64(code), code.Len())
-		c.bits = uint64(added) // for unput
-		return added + code.Len(), nil
-	case opString:
-		if len(c.text) > b.Limit {
-			return 0, errTooLarge
-		}
-		if !validText(c.text) {
-			return 0, errUTF8
-		}
-		col.data = append(col.data, c.text...)
-		col.ends = le.AppendUint32(col.ends, uint32(len(col.data)))
-		return len(c.text) + 4, nil
-	case opLarge:
-		value := r.bytesOf(c)
-		if s.width == decimalSize && !col.admit(value) {
-			return 0, errBlockFull
-		}
-		if len(value) > b.Limit {
-			return 0, errTooLarge
-		}
-		col.data = append(col.data, value...)
-		if s.kind.typ() == qwp.TypeBinary {
-			col.ends = le.AppendUint32(col.ends, uint32(len(col.data)))
-		}
-		if s.width == 0 {
-			return len(value) + 4, nil
-		}
 	}
-	return 0, nil
 }
 
-// intern gives an id to a text that the shared dictionary lacks or cannot be
-// asked for. added is the size of its entry, if that is new.
-func (b *Batch) intern(col *column, text string) (code symbols.Code, added int, err error) {
+// measure checks the values that are neither small nor symbols. After an error,
+// at is the cell at fault.
+func (b *Batch) measure(t *table, r *Row) (size, at int, err error) {
+	for _, i := range t.others {
+		s, c := &t.plan[i], &r.cells[i]
+		switch {
+		case s.op == opString && len(c.text) <= b.Limit && !validText(c.text):
+			return 0, i, errUTF8
+		case s.op == opString:
+			size += min(len(c.text), b.Limit) + 4
+		case s.width == 0:
+			size += min(len(r.bytesOf(c)), b.Limit) + 4
+		case s.width == decimalSize && !s.column.admit(r.bytesOf(c)):
+			return 0, i, errBlockFull
+		}
+		if size > b.Limit {
+			return 0, i, errTooLarge
+		}
+	}
+	return size, 0, nil
+}
+
+func (b *Batch) defineSymbols(t *table, cells []cell) (size, at int, err error) {
+	for _, i := range t.symbols {
+		s, c := &t.plan[i], &cells[i]
+		code, added, err := b.intern(s.column, c.text)
+		if err != nil {
+			return 0, i, err
+		}
+		c.bits, size = uint64(code), size+added
+		if b.own && added > 0 {
+			b.fresh = append(b.fresh, s.column)
+		}
+	}
+	return size, 0, nil
+}
+
+// undefine takes back the entries of a row that was not stored.
+func (b *Batch) undefine(known int) {
+	b.symbols.Truncate(known)
+	for _, col := range b.fresh {
+		col.dict.Truncate(col.dict.Len() - 1)
+	}
+}
+
+// putSmalls stores the row's small values and symbols. They go into the columns
+// later, by spread, which costs a third of doing so now.
+func (t *table) putSmalls(cells []cell) {
+	at := len(t.pending)
+	if cap(t.pending)-at < len(cells) {
+		t.pending = slices.Grow(t.pending, len(cells))
+	}
+	t.pending = t.pending[:at+len(cells)]
+	row := t.pending[at:][:len(cells)]
+	for i := range cells {
+		row[i] = cells[i].bits
+	}
+}
+
+// spread moves the pending rows' values into their columns.
+func (t *table) spread() {
+	pending, stride := t.pending, len(t.plan)
+	for i := range t.plan {
+		s := &t.plan[i]
+		if s.op != opSmall && s.op != opSymbol {
+			continue
+		}
+		col := s.column
+		out, used := col.room(8*(t.rows-t.planFrom)), 0
+		if width := int(s.width); s.op == opSymbol {
+			for k := uint(i); k < uint(len(pending)); k += uint(stride) {
+				le.PutUint32(out[used:used+4], uint32(pending[k]))
+				used += code(pending[k]).Len()
+			}
+		} else {
+			for k := uint(i); k < uint(len(pending)); k += uint(stride) {
+				le.PutUint64(out[used:used+8], pending[k])
+				used += width
+			}
+		}
+		col.data = col.data[:len(col.data)+used]
+	}
+	t.pending = pending[:0]
+}
+
+func (t *table) putOthers(r *Row) {
+	for _, i := range t.others {
+		s, c := &t.plan[i], &r.cells[i]
+		col := s.column
+		if s.op == opString {
+			col.data = append(col.data, c.text...)
+		} else {
+			col.data = append(col.data, r.bytesOf(c)...)
+		}
+		if s.op == opString || s.kind.typ() == qwp.TypeBinary {
+			col.ends = le.AppendUint32(col.ends, uint32(len(col.data)))
+		}
+	}
+}
+
+// intern returns the code of a text. added is the size of its entry, if that is new.
+func (b *Batch) intern(col *column, text string) (code code, added int, err error) {
 	dict := b.symbols
 	if b.own {
 		if col.dict == nil {
-			col.dict = symbols.NewTable(symbols.List{})
+			col.dict = newDictionary(symbols.List{})
 		}
 		dict = col.dict
-		if code := dict.Find(text); code != 0 {
-			return code, 0, nil
-		}
+	}
+	if code := dict.find(text); code != 0 {
+		return code, 0, nil
 	}
 	switch {
 	case len(text) > b.Limit:
@@ -100,41 +174,13 @@ func (b *Batch) intern(col *column, text string) (code symbols.Code, added int, 
 	case !b.own && (dict.Len() >= b.MaxSymbols || dict.Size()+len(text) > maxDictionary):
 		return 0, 0, errDictFull
 	}
-	return dict.Insert(text), len(text) + binary.MaxVarintLen32, nil
+	return dict.insert(text), len(text) + binary.MaxVarintLen32, nil
 }
 
-// unput takes back the first n cells of a row.
-func (t *table) unput(r *Row, n int, own bool) {
-	for i := range n {
-		s, c := &t.plan[i], &r.cells[i]
-		col, size := s.column, int(s.width)
-		switch s.op {
-		case opSymbol:
-			for size = 1; size < len(col.data) && col.data[len(col.data)-size-1] >= 0x80; {
-				size++ // only a varint's last byte is below 0x80
-			}
-			if own && c.bits != 0 {
-				col.dict.Truncate(col.dict.Len() - 1)
-			}
-		case opString:
-			size = len(c.text)
-		case opLarge:
-			size = len(r.bytesOf(c))
-		}
-		if typ := s.kind.typ(); typ == qwp.TypeVarchar || typ == qwp.TypeBinary {
-			col.ends = col.ends[:len(col.ends)-4]
-		}
-		col.data = col.data[:len(col.data)-size]
-	}
-}
-
-// makeRoom deals with the reason why put stopped at cell n of a row.
+// makeRoom deals with the reason why a row was not stored: cell n's, or with nil
+// a lack of room.
 // It returns an error if trying again cannot help.
 func (b *Batch) makeRoom(t *table, r *Row, n int, why error) error {
-	var column string
-	if n < len(r.cells) {
-		column = r.cells[n].name
-	}
 	switch {
 	case errors.Is(why, errDictFull):
 		b.exhausted = true
@@ -148,7 +194,7 @@ func (b *Batch) makeRoom(t *table, r *Row, n int, why error) error {
 	case why == nil || errors.Is(why, errTooLarge):
 		return invalid(r.table, r.largest(), fmt.Errorf("%w: a message may have %d bytes", errTooLarge, b.Limit))
 	default:
-		return invalid(r.table, column, why)
+		return invalid(r.table, r.cells[n].name, why)
 	}
 	return nil
 }
@@ -156,7 +202,7 @@ func (b *Batch) makeRoom(t *table, r *Row, n int, why error) error {
 // largest returns the name of the row's largest value.
 func (r *Row) largest() (name string) {
 	most := -1
-	for i := range r.cells {
+	for i := range r.n {
 		c := &r.cells[i]
 		size := 0
 		switch c.kind.typ() {

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"time"
 	"unicode/utf16"
+	"unsafe"
 
 	"github.com/qferry/qferry/internal/wire"
 	"github.com/qferry/qferry/qwp"
@@ -38,13 +39,17 @@ type cell struct {
 type Row struct {
 	table   string
 	started bool
-	cells   []cell
-	scratch []byte
+	// cells[:n] are staged. The rest are left from earlier rows, so that a setter
+	// can tell, by comparing pointers, that the row has the shape of the last.
+	cells    []cell
+	n        int
+	reshaped bool // a name or kind has changed since a batch last planned the row
+	scratch  []byte
 	// The first fault that a setter found, and in which column.
 	fault       error
 	faultColumn string
 
-	inline [8]cell // spares a short-lived handle an allocation
+	inline [6]cell
 }
 
 var (
@@ -53,24 +58,24 @@ var (
 	errEmptyName  = errors.New("the name is empty")
 )
 
+// Init spares a new row's first few cells an allocation.
+func (r *Row) Init() { r.cells = r.inline[:] }
+
 // Reset forgets the row.
 func (r *Row) Reset() {
-	if r.cells == nil {
-		r.cells = r.inline[:]
-	}
-	r.started, r.cells = false, r.cells[:0]
-	if len(r.scratch) > 0 || r.fault != nil {
-		r.scratch, r.fault = r.scratch[:0], nil
+	r.started, r.n, r.scratch = false, 0, r.scratch[:0]
+	if r.fault != nil {
+		r.fault = nil
 	}
 }
 
 // Started reports whether any of a row has been staged.
-func (r *Row) Started() bool { return r.started || len(r.cells) > 0 }
+func (r *Row) Started() bool { return r.started || r.n > 0 }
 
 // Fail makes the row invalid, unless it is so already.
 func (r *Row) Fail(column string, cause error) {
 	if r.fault == nil {
-		r.fault, r.faultColumn = cause, column
+		r.fault, r.faultColumn, r.reshaped = cause, column, true
 	}
 }
 
@@ -82,24 +87,33 @@ func invalid(table, column string, cause error) error {
 	return fmt.Errorf("%w: table %q, column %q: %w", ErrInvalidRow, table, column, cause)
 }
 
+// identical reports whether two strings are the same one in memory, as a name
+// that is a constant always is.
+func identical(a, b string) bool {
+	return unsafe.StringData(a) == unsafe.StringData(b) && len(a) == len(b)
+}
+
 // Table starts the row.
 func (r *Row) Table(name string) {
 	if r.Started() {
 		r.Fail("", errUnfinished)
 	}
-	r.table, r.started = name, true
+	if r.started = true; !identical(r.table, name) {
+		r.table, r.reshaped = name, true
+	}
 }
 
-// add stages a cell, whose text or bits the caller then sets. Appending a whole
-// cell would build it on the stack and stall on reading it back.
+// add stages a cell, whose text or bits the caller then sets.
 func (r *Row) add(name string, k kind) *cell {
-	n := len(r.cells)
-	if n == cap(r.cells) {
+	if r.n == len(r.cells) {
 		r.cells = append(r.cells, cell{})
 	}
-	r.cells = r.cells[:n+1]
-	c := &r.cells[n]
-	c.name, c.kind = name, k
+	c := &r.cells[r.n]
+	r.n++
+	// This is identical, spelt out so that the setters stay small enough to inline.
+	if c.kind != k || len(c.name) != len(name) || unsafe.StringData(c.name) != unsafe.StringData(name) {
+		c.name, c.kind, r.reshaped = name, k, true
+	}
 	return c
 }
 
@@ -134,15 +148,17 @@ func (r *Row) Bool(name string, v bool) {
 }
 
 // Int stages a value of an integer type, or a count of a time type's unit.
-func (r *Row) Int(name string, t qwp.Type, v int64) { r.small(name, t, uint64(v)) }
+func (r *Row) Int(name string, t qwp.Type, v int64) { r.add(name, kind(t)).bits = uint64(v) }
 
 // Float32 stages a FLOAT.
 func (r *Row) Float32(name string, v float32) {
 	r.small(name, qwp.TypeFloat, uint64(math.Float32bits(v)))
 }
 
-// Float64 stages a DOUBLE.
-func (r *Row) Float64(name string, v float64) { r.small(name, qwp.TypeDouble, math.Float64bits(v)) }
+// Float64 stages a DOUBLE. With math.Float64bits it would not be inlined.
+func (r *Row) Float64(name string, v float64) {
+	r.add(name, kind(qwp.TypeDouble)).bits = math.Float64bits(v)
+}
 
 // Char stages a CHAR.
 func (r *Row) Char(name string, v rune) {

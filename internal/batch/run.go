@@ -3,8 +3,6 @@ package batch
 import (
 	"slices"
 	"unsafe"
-
-	"github.com/qferry/qferry/internal/symbols"
 )
 
 // minRun is the fewest rows for which going column by column pays.
@@ -17,7 +15,7 @@ type runState struct {
 	// ids caches, for each FormIndex vector, the code of each dictionary entry.
 	// It is not kept between calls: a caller may reuse a dictionary's memory for
 	// other texts.
-	ids  [][]symbols.Code
+	ids  [][]code
 	memo *memo
 }
 
@@ -72,10 +70,11 @@ func (b *Batch) AddRun(vectors []Vector, base unsafe.Pointer, from, n, room int)
 	if err != nil {
 		return 0
 	}
+	t.settle()
 	rowSize := t.rowSize
 	for i := range t.plan {
-		if t.plan[i].op == opSymbol || t.plan[i].op == opString {
-			rowSize += 4 // an id or an offset
+		if t.plan[i].op == opString {
+			rowSize += 4 // its offset
 		}
 	}
 	room = min(room, b.Limit-b.size) - t.owed
@@ -136,7 +135,7 @@ func (b *Batch) putRun(t *table, vectors []Vector, base unsafe.Pointer, from, n,
 			b.run.forget()
 			return 0, good
 		}
-		if s.width == 0 {
+		if s.op == opString {
 			size += len(col.data) - marks[k].data + len(col.ends) - marks[k].ends
 		}
 	}
@@ -184,7 +183,6 @@ func anyNegative(v []int32) bool {
 
 // credit notes which of n new rows have a value in each column.
 func (t *table) credit(vectors []Vector, marks []mark, base unsafe.Pointer, from, n int) {
-	t.settle()
 	for k := range vectors {
 		for i := 0; i < n; {
 			start, length := vectors[k].stretch(base, from+i, n-i, marks[k].dense)

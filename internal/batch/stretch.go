@@ -6,7 +6,6 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/qferry/qferry/internal/symbols"
 	"github.com/qferry/qferry/qwp"
 )
 
@@ -55,7 +54,8 @@ func putFixed(v *Vector, col *column, p unsafe.Pointer, n int) int {
 		}
 	default:
 		for i := range n {
-			col.putSmall(load(unsafe.Add(p, uintptr(i)*stride), width), width)
+			le.PutUint64(col.room(8), load(unsafe.Add(p, uintptr(i)*stride), width))
+			col.data = col.data[:len(col.data)+width]
 		}
 	}
 	return n
@@ -97,7 +97,7 @@ func (r *runPutter) putStrings(col *column, p unsafe.Pointer, stride uintptr, n 
 }
 
 // define returns the code of a text that the dictionary lacks, or 0.
-func (r *runPutter) define(text string) symbols.Code {
+func (r *runPutter) define(text string) code {
 	code, added, err := r.intern(nil, text)
 	if r.room, r.entries = r.room-added, r.entries+added; err != nil || r.room < 0 {
 		return 0
@@ -112,7 +112,7 @@ type memo struct {
 	entries [1 << memoBits]struct {
 		address uintptr
 		size    uint64 // with the call
-		code    symbols.Code
+		code    code
 	}
 }
 
@@ -150,7 +150,7 @@ func (r *runPutter) putSymbols(col *column, p unsafe.Pointer, stride uintptr, n 
 			}
 		}
 		text := *(*string)(unsafe.Add(p, uintptr(i)*stride))
-		code := r.symbols.Find(text)
+		code := r.symbols.find(text)
 		if code == 0 {
 			if code = r.define(text); code == 0 {
 				return i
@@ -168,7 +168,7 @@ func (r *runPutter) putSymbols(col *column, p unsafe.Pointer, stride uintptr, n 
 	return n
 }
 
-func (r *runPutter) putIndexes(v *Vector, cache *[]symbols.Code, col *column, indexes []int32) int {
+func (r *runPutter) putIndexes(v *Vector, cache *[]code, col *column, indexes []int32) int {
 	// A dictionary far larger than the call would cost more to clear than to ask.
 	if size := len(v.Dictionary); len(*cache) == 0 && size/16 <= v.Len {
 		*cache = slices.Grow(*cache, size)[:size]
@@ -185,7 +185,7 @@ func (r *runPutter) putIndexes(v *Vector, cache *[]symbols.Code, col *column, in
 		if index >= len(v.Dictionary) {
 			return i
 		}
-		code := r.symbols.Find(v.Dictionary[index])
+		code := r.symbols.find(v.Dictionary[index])
 		if code == 0 {
 			if code = r.define(v.Dictionary[index]); code == 0 {
 				return i
@@ -203,7 +203,7 @@ func (r *runPutter) putIndexes(v *Vector, cache *[]symbols.Code, col *column, in
 
 // putCached stores codes up to the first that is not cached. Having no calls, its
 // loop stays in registers.
-func putCached(out []byte, used int, codes []symbols.Code, indexes []int32) (n, end int) {
+func putCached(out []byte, used int, codes []code, indexes []int32) (n, end int) {
 	for i, index := range indexes {
 		if uint(index) >= uint(len(codes)) || codes[index] == 0 {
 			return i, used

@@ -6,17 +6,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"unsafe"
 
 	"github.com/qferry/qferry/internal/wire"
 	"github.com/qferry/qferry/qwp"
 )
 
-// same is ==, without a call where both are the same constant, as names
-// nearly always are.
-func same(a, b string) bool {
-	return len(a) == len(b) && (unsafe.StringData(a) == unsafe.StringData(b) || a == b)
-}
+// same is ==, without a call where the strings are identical.
+func same(a, b string) bool { return identical(a, b) || a == b }
 
 // A table collects the open block of one table. It outlives the block, so that
 // names are checked once and the next row's columns can be predicted.
@@ -27,9 +23,12 @@ type table struct {
 	// plan is the previous row's columns. A row with the same ones needs no
 	// lookup, no check of names and no null bookkeeping.
 	plan     []step
-	planFrom int // the first row that followed it
-	rowSize  int // an upper bound on a row, but for values of varying size
-	owed     int // likewise for what the next row adds to the block's schema
+	symbols  []int    // which of its steps are symbols
+	others   []int    // and which are strings or large
+	planFrom int      // the first row that followed it
+	pending  []uint64 // the cells' bits of those rows, one row after another
+	rowSize  int      // an upper bound on a row, but for values of varying size
+	owed     int      // likewise for what the next row adds to the block's schema
 
 	name     string // as this block spells it
 	nameSize int    // of its longest spelling
@@ -49,7 +48,7 @@ type step struct {
 	column *column
 	kind   kind
 	op     op
-	width  uint8
+	width  uint8 // of a value at most, or 0 if that has no bound
 }
 
 // An op is how a step's value is stored.
@@ -69,7 +68,7 @@ func newStep(c *cell, col *column) step {
 	case c.kind == 0:
 		s.op = opNull
 	case c.kind.typ() == qwp.TypeSymbol:
-		s.op = opSymbol
+		s.op, s.width = opSymbol, maxCode
 	case c.kind.typ() == qwp.TypeVarchar:
 		s.op = opString
 	case s.width == 0 || s.width > 8:
@@ -97,9 +96,10 @@ func (t *table) follows(cells []cell) bool {
 	return true
 }
 
-// settle credits the plan's columns with the rows that followed it.
+// settle completes the columns with the rows that followed the plan.
 func (t *table) settle() {
 	if t.planFrom < t.rows {
+		t.spread()
 		for i := range t.plan {
 			if s := &t.plan[i]; s.op != opNull {
 				s.column.present(t.planFrom, t.rows)
@@ -161,7 +161,15 @@ func (b *Batch) replan(t *table, cells []cell) error {
 		b.closeBlock(t)
 		t.columns = t.columns[:0]
 	}
-	t.plan, t.draft = t.draft, t.plan
+	t.plan, t.draft, t.symbols, t.others = t.draft, t.plan, t.symbols[:0], t.others[:0]
+	for i := range t.plan {
+		switch t.plan[i].op {
+		case opSymbol:
+			t.symbols = append(t.symbols, i)
+		case opString, opLarge:
+			t.others = append(t.others, i)
+		}
+	}
 	t.adopt()
 	return nil
 }
@@ -232,7 +240,7 @@ func (t *table) restart() {
 	for _, c := range t.columns {
 		c.reset()
 	}
-	t.rows, t.planFrom, t.columns = 0, 0, t.columns[:0]
+	t.rows, t.planFrom, t.columns, t.pending = 0, 0, t.columns[:0], t.pending[:0]
 	t.adopt()
 }
 

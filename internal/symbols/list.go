@@ -70,3 +70,6 @@ func Next(entries []byte) (text, rest []byte, ok bool) {
 	}
 	return entries[w : w+int(n)], entries[w+int(n):], true
 }
+
+// Truncate forgets all but the first n entries. It spoils earlier snapshots.
+func (l *List) Truncate(n int) { l.blob, l.ends = l.blob[:l.offset(n)], l.ends[:n] }

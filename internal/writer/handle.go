@@ -39,7 +39,7 @@ type Lender interface {
 // NewHandle returns the core's next handle. The last one must be closed.
 func (c *Core) NewHandle(lender Lender, failFast bool) *Handle {
 	h := &Handle{core: c, lender: lender}
-	h.row.Reset()
+	h.row.Init()
 	c.Enroll(&h.account, c.cfg.FailOnRejection.Or(failFast))
 	return h
 }

@@ -1,4 +1,4 @@
-package symbols_test
+package batch
 
 import (
 	"encoding/binary"
@@ -12,7 +12,7 @@ import (
 	"github.com/qferry/qferry/internal/symbols"
 )
 
-func idOf(c symbols.Code) int {
+func idOf(c code) int {
 	id, n := binary.Uvarint(binary.LittleEndian.AppendUint32(nil, uint32(c)))
 	if n != c.Len() {
 		return -1
@@ -29,22 +29,22 @@ func TestTextsThatDifferInOneByteAreDistinct(t *testing.T) {
 			texts = append(texts, strings.Repeat("\x00", i)+"x"+strings.Repeat("\x00", n-i-1))
 		}
 	}
-	table := symbols.NewTable(symbols.List{})
+	table := newDictionary(symbols.List{})
 	for id, text := range texts {
-		require.Zero(t, table.Find(text), "%q", text)
-		require.Equal(t, id, idOf(table.Insert(text)))
+		require.Zero(t, table.find(text), "%q", text)
+		require.Equal(t, id, idOf(table.insert(text)))
 	}
-	again := symbols.NewTable(table.List)
+	again := newDictionary(table.List)
 	for id, text := range texts {
-		require.Equal(t, id, idOf(table.Find(strings.Clone(text))), "%q", text)
-		require.Equal(t, id, idOf(again.Find(text)), "%q", text)
+		require.Equal(t, id, idOf(table.find(strings.Clone(text))), "%q", text)
+		require.Equal(t, id, idOf(again.find(text)), "%q", text)
 		require.Equal(t, text, string(table.Text(id)))
 	}
 }
 
-func TestTableAgreesWithAMapThroughTruncations(t *testing.T) {
+func TestDictionaryAgreesWithAMapThroughTruncations(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 2))
-	table, ids, texts := symbols.NewTable(symbols.List{}), map[string]int{}, []string(nil)
+	table, ids, texts := newDictionary(symbols.List{}), map[string]int{}, []string(nil)
 	for range 60_000 {
 		if rng.IntN(500) == 0 {
 			keep := max(0, len(texts)-rng.IntN(100))
@@ -59,11 +59,11 @@ func TestTableAgreesWithAMapThroughTruncations(t *testing.T) {
 		if !known {
 			want = -1
 		}
-		if got := idOf(table.Find(text)); got != want {
+		if got := idOf(table.find(text)); got != want {
 			t.Fatalf("%q has id %d, want %d", text, got, want)
 		}
 		if !known {
-			ids[text], texts = idOf(table.Insert(text)), append(texts, text)
+			ids[text], texts = idOf(table.insert(text)), append(texts, text)
 		}
 	}
 	require.Greater(t, table.Len(), 1<<14, "ids of three bytes were not reached")
