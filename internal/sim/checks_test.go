@@ -189,7 +189,11 @@ func (w *world) checkProgress() bool {
 	if s := p.stats(); s.BacklogRows+s.BacklogBytes > 0 || s.Stall != nil || s.ResolvedFSN != s.PublishedFSN {
 		w.failf("progress", "all is drained, and Stats says %+v", s)
 	}
-	return ok("closing", w.stop(ample))
+	err = w.stop(ample)
+	if w.pooled && diskError(err) && !w.faults.lastSick().Before(p.startedAt) {
+		err = nil // the pool keeps the errors of closing orphans until now
+	}
+	return ok("closing", err)
 }
 
 // checkNothingIsLeft opens every slot once more, which also makes any report

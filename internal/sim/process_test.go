@@ -26,15 +26,16 @@ import (
 // and copies its disk for the next one. It runs on, with no effect on the world
 // and no promise believed, until the driver buries it.
 type process struct {
-	number   int
-	firstID  int // of the rows that it writes
-	openedAt time.Time
-	disk     *crashfs.FS
-	solo     *sender.Sender // or else
-	pool     *pool.Pool
-	slots    int
-	handles  []*handle
-	receipts []*receipt
+	number    int
+	firstID   int // of the rows that it writes
+	startedAt time.Time
+	openedAt  time.Time
+	disk      *crashfs.FS
+	solo      *sender.Sender // or else
+	pool      *pool.Pool
+	slots     int
+	handles   []*handle
+	receipts  []*receipt
 
 	dead, buried atomic.Bool
 
@@ -108,7 +109,7 @@ func (p *process) crash(luck *rand.Rand) {
 // start runs a process. For a pool, least and most are its size.
 func (w *world) start(least, most int) error {
 	w.processes++
-	p := &process{number: w.processes, firstID: len(w.rows), disk: w.disk, slots: most}
+	p := &process{number: w.processes, firstID: len(w.rows), startedAt: time.Now(), disk: w.disk, slots: most}
 	w.disk.SetHook(func(op crashfs.Op) error { return w.faults.onDisk(p, op) })
 	conf := w.conf
 	if w.pooled {
