@@ -92,9 +92,6 @@ func (s *Slot) append(src Source, spare int, now time.Time) (int64, error) {
 	g := s.w.active
 	before := g.tip()
 	next, role, err := s.write(g, src, bound)
-	if vfs.IsFull(err) && s.reclaim() == nil { // the dictionary had no room
-		next, role, err = s.write(g, src, bound)
-	}
 	if err != nil {
 		return 0, err
 	}
