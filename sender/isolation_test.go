@@ -90,6 +90,8 @@ func TestIsolationArchivesOnlyOnceThePartsAreDurable(t *testing.T) {
 		require.Equal(t, rig.Range(0, 5), sc.IDs())
 		require.Empty(t, sc.archives())
 		require.EqualValues(t, 6, s.Stats().BacklogRows)
+		time.Sleep(time.Minute)
+		require.ErrorContains(t, s.Stats().Stall, "no upload")
 
 		sc.Upload()
 		require.Equal(t, []int64{5}, rig.RejectedIDs(t, rig.Rejection(t, bad.Wait(sc.Ctx))))

@@ -92,8 +92,12 @@ func (f *Ferry) priorOutcome(rec dlq.Record, path string) outcome {
 
 // findPrior returns the outcome of span if an earlier process archived exactly
 // these frames. A name proves nothing, as FSNs can repeat: the archive must be
-// whole and have their hash.
+// whole and have their hash. Damaged frames are never matched, as one loss hashes
+// like another.
 func (f *Ferry) findPrior(span slot.Span) (out outcome, found bool, err error) {
+	if span.Damaged {
+		return out, false, nil
+	}
 	entries, err := f.loadPrior()
 	for _, entry := range entries {
 		if entry.From != span.From || entry.To != span.To {

@@ -98,7 +98,7 @@ func (p *prober) probe(ctx context.Context, n int64, rows []qwp.Row) (accepted, 
 		if err != nil {
 			return false, true // a row is too large, or malformed
 		}
-		nack, err := conn.Deliver(ctx, msgs)
+		nack, err := p.deliver(ctx, msgs)
 		if err == nil && nack == nil {
 			return true, true
 		}
@@ -130,6 +130,24 @@ func (p *prober) probe(ctx context.Context, n int64, rows []qwp.Row) (accepted, 
 			p.stall(stallHead, &e)
 		}
 	}
+}
+
+// deliver is [link.Conn.Deliver], which waits for ever for an upload from a server
+// that is alive, with someone told if it does.
+func (p *prober) deliver(ctx context.Context, msgs [][]byte) (*qwp.Response, error) {
+	if p.cfg.DurableAck {
+		told := make(chan struct{})
+		overdue := time.AfterFunc(p.cfg.AckTimeout, func() {
+			defer close(told)
+			p.stall(stallHead, p.problem(rejection.Connection, rejection.Stalled, errNoUpload))
+		})
+		defer func() {
+			if !overdue.Stop() {
+				<-told
+			}
+		}()
+	}
+	return p.conn.Deliver(ctx, msgs)
 }
 
 // rule is [judge.rule] for the nth part.
