@@ -39,8 +39,7 @@ type faults struct {
 
 	// Only the driver's goroutine uses these.
 	stopped    [2]bool
-	limited    bool // there has been a size limit
-	limit      bool // there is one now
+	limit      bool // of size
 	slow       bool
 	powerFails bool
 
@@ -277,7 +276,8 @@ const noLimit = 2<<20 - 14
 func (w *world) limitSize() {
 	size, hidden := oneOf(w.dice, 1024, 1500, 3000), w.percent(30)
 	w.notef("fault: messages are limited to %d bytes (hidden: %v)", size, hidden)
-	w.faults.limited, w.faults.limit, w.faults.stopped[w.primary] = true, true, false
+	w.limited.Store(true)
+	w.faults.limit, w.faults.stopped[w.primary] = true, false
 	if hidden {
 		must(w.nodes[w.primary].Restart(qwptest.WithMaxMessageSize(noLimit), qwptest.WithHiddenMessageSize(size)))
 	} else {

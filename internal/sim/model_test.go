@@ -65,6 +65,7 @@ type model struct {
 	*journal
 
 	powerCut atomic.Bool // there has been one
+	limited  atomic.Bool // a server has had a small size limit
 	tornFile atomic.Bool // a failed write to a segment may have stored some of its bytes
 
 	mu       sync.Mutex

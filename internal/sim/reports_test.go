@@ -97,9 +97,11 @@ func (w *world) checkRetirement(p *process, e *rejection.Error, rows []*row) {
 	}
 	w.checkPolicy(e, rejection.RejectAndContinue)
 
+	// Isolation also sets aside, under the batch's category, a row that is too large.
+	refused := func(r *row) bool { return r.blamed || w.cfg.IsolateRows && w.limited.Load() && large(r.id) }
 	var own int64
 	w.locked(func() {
-		if e.Category.FromServer() && !slices.ContainsFunc(rows, func(r *row) bool { return r.blamed }) {
+		if e.Category.FromServer() && !slices.ContainsFunc(rows, refused) {
 			w.failf("policy", "the server refused none of %v, and yet: %v", ids(rows), e)
 		}
 		for _, r := range rows {

@@ -32,6 +32,8 @@ type record struct {
 	Time  time.Time `qdb:",timestamp"`
 }
 
+func large(id int) bool { return id%59 == 58 }
+
 func recordOf(id int, bad bool) record {
 	r := record{
 		ID: int64(id), Host: "host-" + strconv.Itoa(id/3), Price: float64(id) / 4,
@@ -40,7 +42,7 @@ func recordOf(id int, bad bool) record {
 	if id%5 != 0 {
 		r.Kind = new("kind-" + strconv.Itoa(id%4))
 	}
-	if id%59 == 58 {
+	if large(id) {
 		r.Note = new(strings.Repeat(strconv.Itoa(id%10), 1100))
 	} else if id%3 == 0 {
 		r.Note = new(strings.Repeat(strconv.Itoa(id)+".", 1+id%23))

@@ -121,7 +121,7 @@ func (w *world) writeRows(h *handle, n, badAt int, patience time.Duration) error
 		if (took == n) != (err == nil) {
 			w.failf("errors", "a write took %d of %d rows, and returned %v", took, n, err)
 		}
-		if errors.Is(err, sender.ErrInvalidRow) && !w.faults.limited {
+		if errors.Is(err, sender.ErrInvalidRow) && !w.limited.Load() {
 			w.failf("errors", "a good row was refused with no size limit: %v", err)
 		}
 		h.held = append(h.held, rows[:took]...)
