@@ -174,6 +174,7 @@ func TestRollbackAfterAFailedCommitIsFinal(t *testing.T) {
 			return nil
 		})
 		require.Error(t, s.Flush(r.Ctx))
+		require.Empty(t, r.reopen(disk.Kill(), "", "killed after the failure").delivered)
 		require.Error(t, s.Rollback())
 		disk.SetHook(nil)
 		require.NoError(t, r.Publish(s, 6, 12).Wait(r.Ctx))

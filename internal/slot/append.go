@@ -108,6 +108,9 @@ func (s *Slot) append(src Source, spare int, now time.Time) (int64, error) {
 	if role == RoleEnds && s.Durability == config.DurabilityFlush && !s.Volatile {
 		s.mu.Unlock()
 		if err := s.syncFrames(); err != nil {
+			// The cut needs the disk to work. This keeps the frame from the next
+			// process even if it never does again.
+			_ = vfs.Guard(func() error { clear(g.mapping.Bytes()[before.off:next]); return nil })
 			return 0, errors.Join(err, s.cut(before, nil))
 		}
 		s.mu.Lock()

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/qferry/qferry/internal/vfs/crashfs"
+	"github.com/qferry/qferry/internal/wire"
 	"github.com/qferry/qferry/segment"
 )
 
@@ -46,6 +47,28 @@ func TestEveryFlippedByte(t *testing.T) {
 				allowed = min(1, lost)
 			}
 			require.LessOrEqual(t, missingGroups(t, sent, what), allowed, what)
+		}
+	}
+}
+
+func TestDamagedFrameKeepsItsExtentAndRole(t *testing.T) {
+	data, bounds := segment.Header{}.Append(nil), []int{segment.HeaderSize}
+	roles := []Role{RoleEnds, RoleDefers, RoleEnds}
+	for _, src := range []Source{testFrame{}, testFrame{flags: wire.FlagDefer}, commitFrame{}} {
+		data = segment.AppendFrame(data, src.Encode(nil))
+		bounds = append(bounds, len(data))
+	}
+	data = append(data, make([]byte, 256)...)
+	for i, role := range roles {
+		for off := bounds[i]; off < bounds[i+1]; off++ {
+			for mask := 1; mask < 256; mask++ {
+				data[off] ^= byte(mask)
+				gaps := scanSegment(data).gaps
+				if len(gaps) != 1 || gaps[0].off != bounds[i] || gaps[0].end != bounds[i+1] || gaps[0].role != role {
+					t.Fatalf("frame %d at %d ^ %#x: %+v", i, off-bounds[i], mask, gaps)
+				}
+				data[off] ^= byte(mask)
+			}
 		}
 	}
 }

@@ -113,23 +113,14 @@ func measureGap(data []byte, off, used int) gap {
 	switch {
 	case outer != 0 && outer == inner:
 		g.end = outer
-	case inner != 0 && startsFrame(data, inner):
+	case inner != 0 && holds(data[off:inner], data[off+flagsAt]): // only the outer length was wrong
 		g.end = inner
-	case outer != 0 && startsFrame(data, outer) && (inner == 0 || !holds(data[off:inner], data[off+flagsAt])):
+	case outer != 0 && startsFrame(data, outer):
 		g.end = outer
 	default:
-		g.end = search(data, off+1, used)
-		if g.end == used { // the last frame may end in zeros
-			if inner >= used {
-				g.end = inner
-			} else if outer >= used {
-				g.end = outer
-			}
+		if g.end = search(data, off+1, used); g.end == used { // the last frame may end in zeros
+			g.end = max(used, outer)
 		}
-	}
-	// With one length wrong, the other may point past several frames by chance.
-	if outer != inner && g.end == inner && !holds(data[off:inner], data[off+flagsAt]) {
-		g.end = min(g.end, search(data, off+1, max(used, g.end)))
 	}
 	if g.single = g.end == outer || g.end == inner; g.single {
 		g.role, g.rows = examine(data[off:g.end])
