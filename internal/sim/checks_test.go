@@ -43,7 +43,7 @@ func (w *world) checkCounters() {
 		fail("RowsLost is wrong")
 	case s.Archives > heard.archives:
 		fail("an archive was not reported")
-	case !w.pooled && s.BufferBytes > s.BufferLimit:
+	case s.BufferBytes > s.BufferLimit && !w.powerCut.Load(): // that can bring removed segments back
 		fail("the slot is above sf_max_total_bytes")
 	case s.DroppedNotifications > 0:
 		fail("notifications were dropped")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"strings"
 	"testing/synctest"
 	"time"
 
@@ -178,6 +179,9 @@ func (w *world) call(what string, patience time.Duration, f func(context.Context
 func (w *world) expect(err error, more ...error) {
 	if errors.Is(err, sender.ErrBackpressure) {
 		w.count("backpressure")
+	}
+	if diskError(err) && strings.Contains(err.Error(), "remove frames") {
+		w.halfErased.Store(true)
 	}
 	if _, rejected := errors.AsType[*rejection.Error](err); err == nil || rejected || diskError(err) {
 		return

@@ -64,9 +64,9 @@ type loss struct {
 type model struct {
 	*journal
 
-	powerCut atomic.Bool // there has been one
-	limited  atomic.Bool // a server has had a small size limit
-	tornFile atomic.Bool // a failed write to a segment may have stored some of its bytes
+	powerCut   atomic.Bool // there has been one
+	limited    atomic.Bool // a server has had a small size limit
+	halfErased atomic.Bool // the removal of frames has failed part of the way
 
 	mu       sync.Mutex
 	rows     []*row // by id
@@ -81,7 +81,7 @@ func newModel(j *journal) *model {
 }
 
 // intact reports whether nothing has happened that can damage stored frames.
-func (m *model) intact() bool { return !m.powerCut.Load() && !m.tornFile.Load() }
+func (m *model) intact() bool { return !m.powerCut.Load() && !m.halfErased.Load() }
 
 func (m *model) locked(f func()) {
 	m.mu.Lock()
