@@ -177,10 +177,12 @@ func (l *lender) Returned(context.Context) error { return nil }
 
 func (l *lender) Return(_ context.Context, h *writer.Handle) error {
 	m, p := (*member)(l), l.pool
-	err, now := writer.Join(m.core.Halted(), h.Untold()), time.Now()
+	err := writer.Join(m.core.Halted(), h.Untold())
 	p.mu.Lock()
-	p.rest(m, now)
-	p.dispatch()
+	p.rest(m, time.Time{})
+	if p.dispatch(); m.state == idle { // a busy pool need not read the clock
+		m.since = time.Now()
+	}
 	p.mu.Unlock()
 	p.tasks.Done()
 	return err

@@ -21,6 +21,8 @@ type prober struct {
 	refusal *rejection.Error // of the whole
 	conn    *link.Conn
 	parts   judge
+	// unsendable is why some row could not even be sent.
+	unsendable error
 }
 
 // isolate delivers what the server takes of a refused group, and returns the
@@ -60,6 +62,9 @@ func (l *loop) isolate(ctx context.Context, span slot.Span, e *rejection.Error) 
 	}
 	bad = pick(rows, plan.Rejected())
 	l.probes.Record(len(bad) < len(rows))
+	if e.Category != rejection.TooLarge {
+		e.Err = errors.Join(e.Err, p.unsendable)
+	}
 	if n := plan.Undecided(); n > 0 {
 		e.Err = errors.Join(e.Err, fmt.Errorf("%d of the rows were not tried on their own", n))
 	}
@@ -96,7 +101,10 @@ func (p *prober) probe(ctx context.Context, n int64, rows []qwp.Row) (accepted, 
 		conn := p.conn
 		msgs, err := qwp.Pack(rows, qwp.FlagGorilla|qwp.FlagDeltaSymbols, conn.Limit())
 		if err != nil {
-			return false, true // a row is too large, or malformed
+			if len(rows) == 1 { // it is too large or malformed, which the server never said
+				p.unsendable = err
+			}
+			return false, true
 		}
 		nack, err := p.deliver(ctx, msgs)
 		if err == nil && nack == nil {

@@ -12,7 +12,7 @@ import (
 func (f *Ferry) Enroll(a *Account, failFast bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	a.first = f.slot.State().Committed + 1
+	a.first = f.slot.Committed() + 1
 	a.from, a.failFast, f.mu.account = a.first, failFast, a
 }
 
@@ -21,7 +21,7 @@ func (f *Ferry) Enroll(a *Account, failFast bool) {
 func (f *Ferry) Claim(a *Account, wanted bool) Claim {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	c := f.mu.claim(a, f.slot.State().Committed, wanted)
+	c := f.mu.claim(a, f.slot.Committed(), wanted)
 	c.ferry = f
 	return c
 }
@@ -52,7 +52,7 @@ func (c Claim) Wait(ctx context.Context) error {
 }
 
 // Drain waits until every whole group now in the slot is resolved.
-func (f *Ferry) Drain(ctx context.Context) error { return f.Await(ctx, f.slot.State().Committed) }
+func (f *Ferry) Drain(ctx context.Context) error { return f.Await(ctx, f.slot.Committed()) }
 
 // Await waits until the frames up to fsn are resolved.
 func (f *Ferry) Await(ctx context.Context, fsn int64) error {

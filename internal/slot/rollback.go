@@ -85,11 +85,26 @@ func (s *Slot) cut(p position, starts []int) error {
 func (s *Slot) finishScrub() error {
 	for len(s.w.unwanted) > 0 {
 		if err := s.scrub(s.w.unwanted[0]); err != nil {
+			if !s.scrubFailed.Swap(true) {
+				s.addChore()
+			}
 			return fmt.Errorf("remove frames from %s: %w", s.Dir, err)
 		}
 		s.w.unwanted = s.w.unwanted[1:]
 	}
 	return nil
+}
+
+// retryScrub finishes a scrub that no append may come to finish.
+func (s *Slot) retryScrub() error {
+	if !s.scrubFailed.Load() {
+		return nil
+	}
+	s.w.Lock()
+	defer s.w.Unlock()
+	err := s.finishScrub()
+	s.scrubFailed.Store(err != nil)
+	return err
 }
 
 func (s *Slot) scrub(job *scrub) error {

@@ -17,6 +17,7 @@ import (
 	"io"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
@@ -48,6 +49,8 @@ type Slot struct {
 	live     bool // read-only, while another process may be writing
 	lock     io.Closer
 	chores   chan struct{}
+	// scrubFailed lets Maintain see, without s.w, that s.w.unwanted needs it.
+	scrubFailed atomic.Bool
 
 	// w is held to append, cut or close.
 	w struct {
@@ -116,6 +119,13 @@ func (s *Slot) State() State {
 		}
 	}
 	return st
+}
+
+// Committed returns the last frame of the newest whole group.
+func (s *Slot) Committed() int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.mu.committed
 }
 
 // Epoch changes whenever the slot's FSNs restart.

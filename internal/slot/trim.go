@@ -15,7 +15,7 @@ func (s *Slot) Maintain() (again time.Duration, err error) {
 	s.sealFaulted()
 	again = s.tendSpare()
 	s.releaseSealed(0)
-	err = errors.Join(s.trim(), s.mendWatermark())
+	err = errors.Join(s.retryScrub(), s.trim(), s.mendWatermark())
 	s.tendReserve()
 	s.index.compact()
 	return again, err
