@@ -54,6 +54,10 @@ var mutants = []mutant{
 		`return f\.slot\.Rollback\(\)`, `return nil`, "rollback",
 	},
 	{
+		"a goroutine outlives Close", "ferry/ferry.go",
+		`\n\tf\.tasks\.Wait\(\)`, "\n\tf.tasks.Wait()\n\tgo time.Sleep(time.Hour)", "leak",
+	},
+	{
 		"durable acks not waited for", "ferry/window.go",
 		`if w\.durable == nil \{\n\t\treturn w\.resolve`, "if true {\n\t\treturn w.resolve", "receipts",
 	},
