@@ -34,16 +34,17 @@ func (p *Pool) BorrowKey(ctx context.Context, key string) (*sender.Sender, error
 }
 
 func (p *Pool) borrow(ctx context.Context, want *member) (*sender.Sender, error) {
-	var deadline time.Time // set at the first wait, and kept if a slot fails to open
+	var deadline time.Time  // set at the first wait, and kept if a slot fails to open
+	h := writer.NewHandle() // here, so that the lock is not held for it
 	for {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		g := p.ask(ctx, want, &deadline)
+		g := p.ask(ctx, h, want, &deadline)
 		if g.open == nil {
 			return (*sender.Sender)(g.lease), g.err
 		}
-		g, others := p.openFor(ctx, g.open, want != nil)
+		g, others := p.openFor(ctx, h, g.open, want != nil)
 		if g.err == nil || want != nil || !others {
 			return (*sender.Sender)(g.lease), g.err
 		}
@@ -52,9 +53,9 @@ func (p *Pool) borrow(ctx context.Context, want *member) (*sender.Sender, error)
 }
 
 // ask takes a slot, or waits for its turn.
-func (p *Pool) ask(ctx context.Context, want *member, deadline *time.Time) grant {
+func (p *Pool) ask(ctx context.Context, h *writer.Handle, want *member, deadline *time.Time) grant {
 	p.mu.Lock()
-	g, ok := p.offer(want)
+	g, ok := p.offer(h, want)
 	if ok || p.cfg.AcquireTimeout == 0 {
 		if p.mu.Unlock(); !ok {
 			g.err = ErrExhausted
@@ -65,6 +66,7 @@ func (p *Pool) ask(ctx context.Context, want *member, deadline *time.Time) grant
 		*deadline = time.Now().Add(p.cfg.AcquireTimeout)
 	}
 	w := p.enqueue(want, *deadline)
+	w.handle = h
 	p.armTimer()
 	p.mu.Unlock()
 
@@ -78,12 +80,13 @@ func (p *Pool) ask(ctx context.Context, want *member, deadline *time.Time) grant
 		p.mu.Unlock()
 		g = <-w.answer // a lease that came first is still good
 	}
+	w.handle = nil
 	p.spare.Put(w)
 	return g
 }
 
 // offer answers a borrower at once if it can. It needs p.mu.
-func (p *Pool) offer(want *member) (grant, bool) {
+func (p *Pool) offer(h *writer.Handle, want *member) (grant, bool) {
 	if p.closed {
 		return grant{err: sender.ErrClosed}, true
 	}
@@ -95,11 +98,11 @@ func (p *Pool) offer(want *member) (grant, bool) {
 	if m.core == nil {
 		return grant{open: m}, true
 	}
-	return p.lend(m), true
+	return p.lend(h, m), true
 }
 
-func (p *Pool) lend(m *member) grant {
-	m.state, m.lease = leased, m.core.NewHandle((*lender)(m), true)
+func (p *Pool) lend(h *writer.Handle, m *member) grant {
+	m.state, m.lease = leased, m.core.Lend(h, (*lender)(m), true)
 	return grant{lease: m.lease}
 }
 
@@ -107,7 +110,7 @@ func (p *Pool) lend(m *member) grant {
 func (p *Pool) dispatch() {
 	for w := p.first; w != nil && p.available(); {
 		next := w.next
-		if g, ok := p.offer(w.want); ok {
+		if g, ok := p.offer(w.handle, w.want); ok {
 			p.answer(w, g)
 		}
 		w = next
@@ -139,7 +142,7 @@ func (p *Pool) expire() {
 
 // openFor opens a member for a borrower. After an error, others says whether the
 // pool has slots that the borrower might have instead.
-func (p *Pool) openFor(ctx context.Context, m *member, keyed bool) (g grant, others bool) {
+func (p *Pool) openFor(ctx context.Context, h *writer.Handle, m *member, keyed bool) (g grant, others bool) {
 	cfg := *p.cfg
 	p.mu.Lock()
 	if !keyed && p.hasOther(m) {
@@ -157,7 +160,7 @@ func (p *Pool) openFor(ctx context.Context, m *member, keyed bool) (g grant, oth
 	if err == nil {
 		m.core, m.unchecked, m.shunned, m.stall = core, false, false, nil
 		if !p.closed {
-			return p.lend(m), false
+			return p.lend(h, m), false
 		}
 	}
 	defer p.tasks.Done()

@@ -47,7 +47,8 @@ func (m *member) recovering() bool { return m.state == busy && m.unchecked }
 
 // A waiter is a borrower in the queue.
 type waiter struct {
-	want       *member // nil for any
+	handle     *writer.Handle // to become its lease
+	want       *member        // nil for any
 	deadline   time.Time
 	prev, next *waiter
 	queued     bool

@@ -62,8 +62,12 @@ const (
 	opNull
 )
 
-func newStep(c *cell, col *column) step {
-	s := step{name: c.name, column: col, kind: c.kind, width: uint8(c.kind.width())}
+// set fills s in place: a step built on the stack would stall when it is copied.
+func (s *step) set(c *cell, col *column) {
+	if s.name, s.column = c.name, col; s.kind == c.kind && c.kind != 0 {
+		return
+	}
+	s.kind, s.op, s.width = c.kind, opSmall, uint8(c.kind.width())
 	switch {
 	case c.kind == 0:
 		s.op = opNull
@@ -74,7 +78,6 @@ func newStep(c *cell, col *column) step {
 	case s.width == 0 || s.width > 8:
 		s.op = opLarge
 	}
-	return s
 }
 
 // Upper bounds on what a block and a column take beyond names and values. The
@@ -123,7 +126,7 @@ func (b *Batch) replan(t *table, cells []cell) error {
 		t.known, t.first, t.plan, t.designated.next = nil, nil, t.plan[:0], nil
 	}
 	t.serial++
-	t.draft = t.draft[:0]
+	t.draft = slices.Grow(t.draft[:0], len(cells))[:len(cells)]
 	link, values, clash := &t.first, 0, false
 	for i := range cells {
 		c := &cells[i]
@@ -147,7 +150,7 @@ func (b *Batch) replan(t *table, cells []cell) error {
 			values++
 		}
 		*link, link, col.seen = col, &col.next, t.serial
-		t.draft = append(t.draft, newStep(c, col))
+		t.draft[i].set(c, col)
 	}
 	switch {
 	case values == 0:

@@ -116,11 +116,21 @@ func (r *Row) Stage(table string, vectors []Vector, base unsafe.Pointer, i int) 
 	r.Table(table)
 	for k := range vectors {
 		v := &vectors[k]
-		switch p := v.at(base, i); {
+		var p unsafe.Pointer
+		if base != nil && v.Hops == nil { // a plain field, which is the case to be quick about
+			p = unsafe.Add(base, uintptr(i)*v.Stride+v.Offset)
+		} else {
+			p = v.at(base, i)
+		}
+		switch {
 		case p == nil && v.Designated: // the server's time
 		case p == nil:
 			r.Null(v.Name)
-		case v.Designated && v.Form == FormFixed:
+		case v.Form == FormString:
+			r.add(v.Name, kind(v.Type)).text = *(*string)(p)
+		case v.Form == FormFixed && !v.Designated:
+			r.add(v.Name, kind(v.Type)).bits = load(p, v.Param)
+		case v.Form == FormFixed:
 			r.AtTicks(v.Type, *(*int64)(p))
 		case v.Designated && v.Type == qwp.TypeTimestamp:
 			r.At(*(*time.Time)(p))
@@ -132,12 +142,9 @@ func (r *Row) Stage(table string, vectors []Vector, base unsafe.Pointer, i int) 
 	}
 }
 
+// stage is Stage for the forms that are less common.
 func (r *Row) stage(v *Vector, p unsafe.Pointer, i int) {
 	switch name := v.Name; v.Form {
-	case FormFixed:
-		r.small(name, v.Type, load(p, v.Param))
-	case FormString:
-		r.add(name, kind(v.Type)).text = *(*string)(p)
 	case FormIndex:
 		if n := int(*(*int32)(p)); n < len(v.Dictionary) {
 			r.Symbol(name, v.Dictionary[n])

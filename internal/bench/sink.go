@@ -25,7 +25,9 @@ func Main(m *testing.M) {
 		os.Exit(m.Run())
 	}
 	plain, secure := httptest.NewServer(http.HandlerFunc(acknowledge)), httptest.NewTLSServer(http.HandlerFunc(acknowledge))
-	down := httptest.NewServer(http.NotFoundHandler())
+	down := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(http.StatusServiceUnavailable)
+	}))
 	fmt.Println(plain.Listener.Addr(), secure.Listener.Addr(), down.Listener.Addr())
 	_, _ = io.Copy(io.Discard, os.Stdin) // until the parent is done, or dead
 }

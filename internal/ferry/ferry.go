@@ -52,6 +52,8 @@ type Ferry struct {
 	limit     atomic.Int64          // the size that frames should keep to
 	halted    atomic.Pointer[error] // set once
 	wake      chan struct{}         // tells a session's writer to look again
+	resting   atomic.Bool           // the writer will do so soon, unasked
+	gathered  int                   // bytes appended since the writer was last woken; the producer's
 	nudge     chan struct{}         // tells the keeper to
 
 	// head is held by whoever may retire the oldest pending group other than by

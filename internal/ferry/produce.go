@@ -42,7 +42,7 @@ func (f *Ferry) Append(src slot.Source, now time.Time) error {
 			_, err = f.slot.Append(src, now)
 		}
 		if err == nil {
-			signal(f.wake)
+			f.announceFrame(src)
 			f.endSpaceStall()
 			return nil
 		}
@@ -56,6 +56,17 @@ func (f *Ferry) Append(src slot.Source, now time.Time) error {
 		}
 		f.refused(err)
 		return err
+	}
+}
+
+// announceFrame wakes the writer, unless it is resting (see linger).
+func (f *Ferry) announceFrame(src slot.Source) {
+	if src != nil {
+		f.gathered += src.Bound()
+	}
+	if !f.resting.Load() || f.gathered >= writeBytes {
+		f.gathered = 0
+		signal(f.wake)
 	}
 }
 

@@ -93,6 +93,9 @@ func (f *Ferry) changes() chan struct{} {
 	if f.mu.changed == nil {
 		f.mu.changed = make(chan struct{})
 	}
+	if f.resting.Load() && f.mu.sent < f.slot.Committed() {
+		signal(f.wake)
+	}
 	return f.mu.changed
 }
 

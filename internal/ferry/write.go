@@ -12,6 +12,12 @@ import (
 // gain little beyond it, and it still fits the processor's cache.
 const writeBytes = 256 << 10
 
+// linger is how long the writer rests after a write, so that frames which come
+// in quick succession share a wake-up and a system call. The first frame after a
+// lull goes at once, and so does everything once someone waits for an ack or for
+// room, or writeBytes have gathered.
+const linger = time.Millisecond
+
 // errOver stops the writer when the session has ended or the socket has failed.
 var errOver = errors.New("the session is over")
 
@@ -31,6 +37,7 @@ type writer struct {
 	roomMessages int
 	waiting      bool // the window had unresolved messages
 	ended        bool // the session had an ending
+	awaited      bool // someone was waiting for the ferry
 }
 
 // write sends whatever the slot has, and pings, until the session is over or a
@@ -44,14 +51,21 @@ func (s *session) write(barrier int64) error {
 	w.feed = feed{limit: s.conn.Limit(), from: s.start, emit: w.emit}
 	defer w.cursor.Pause()
 	var poll <-chan time.Time // durable acks come only when asked for
+	rest := time.NewTimer(linger)
+	defer rest.Stop()
 	for w.flush() == nil {
+		var rested <-chan time.Time
 		if !w.ended {
-			more, err := w.fill()
+			wrote, err := w.send()
 			if err != nil {
 				break
 			}
-			if more {
+			if wrote && w.awaited {
 				continue
+			}
+			if wrote {
+				rest.Reset(linger)
+				rested = rest.C
 			}
 		}
 		w.cursor.Pause()
@@ -62,6 +76,7 @@ func (s *session) write(barrier int64) error {
 		case <-s.done:
 			return nil
 		case <-s.wake:
+		case <-rested:
 		case <-poll:
 			poll = nil
 			s.pingDue.Store(true)
@@ -78,11 +93,22 @@ func (s *session) write(barrier int64) error {
 	return w.failure
 }
 
-// fill queues frames while there are any and the window has room. It reports
-// whether to look again at once.
-func (w *writer) fill() (more bool, err error) {
+// send writes what the slot has. If there was anything, producers then leave the
+// writer to its rest, so it must look again by itself.
+func (w *writer) send() (wrote bool, err error) {
+	w.resting.Store(false) // before the slot is looked at, so that no frame is missed
+	before := w.feed.from
+	if err := w.fill(); err != nil || len(w.queued) == 0 && w.feed.from == before {
+		return false, err
+	}
+	w.resting.Store(true)
+	return true, w.flush()
+}
+
+// fill queues frames while there are any and the window has room.
+func (w *writer) fill() error {
 	var stop ending
-	err = vfs.Guard(func() error {
+	err := vfs.Guard(func() error {
 		for !w.ended {
 			if !w.feed.inGroup {
 				if w.feed.from >= w.barrier || w.expired.Load() {
@@ -105,7 +131,7 @@ func (w *writer) fill() (more bool, err error) {
 	})
 	if err != nil {
 		if errors.Is(err, errOver) {
-			return false, err
+			return err
 		}
 		stop = ending{kind: endUnreadable, err: w.cursor.Explain(err)}
 		if u, ok := errors.AsType[*unsendable](err); ok {
@@ -118,7 +144,7 @@ func (w *writer) fill() (more bool, err error) {
 		w.stopAt(stop)
 		w.mu.Unlock()
 	}
-	return len(w.queued) > 0, nil
+	return nil
 }
 
 func (w *writer) emit(msg []byte, m message) error {
@@ -155,7 +181,7 @@ func (w *writer) flush() error {
 	}
 	w.roomBytes, w.roomMessages = w.window.room()
 	w.blocked = w.roomBytes <= 0 || w.roomMessages <= 0
-	w.waiting, w.ended = !w.window.idle(), w.end.kind != 0
+	w.waiting, w.ended, w.awaited = !w.window.idle(), w.end.kind != 0, w.mu.changed != nil
 	w.mu.Unlock()
 
 	if len(w.queued) == 0 {

@@ -36,10 +36,16 @@ type Lender interface {
 	Patience() time.Duration
 }
 
-// NewHandle returns the core's next handle. The last one must be closed.
-func (c *Core) NewHandle(lender Lender, failFast bool) *Handle {
-	h := &Handle{core: c, lender: lender}
+// NewHandle returns a handle, to be given a core by [Core.Lend].
+func NewHandle() *Handle {
+	h := new(Handle)
 	h.row.Init()
+	return h
+}
+
+// Lend makes h the core's next handle. The last one must be closed.
+func (c *Core) Lend(h *Handle, lender Lender, failFast bool) *Handle {
+	h.core, h.lender = c, lender
 	c.Enroll(&h.account, c.cfg.FailOnRejection.Or(failFast))
 	return h
 }
@@ -97,11 +103,13 @@ func (c *Core) autoFlush() {
 }
 
 // End ends the row being built, and returns nil if it took it.
-func (h *Handle) End(ctx context.Context) (err error) {
+func (h *Handle) End(ctx context.Context) error { return h.end(ctx, false) }
+
+func (h *Handle) end(ctx context.Context, bulk bool) (err error) {
 	c := h.core
 	c.mu.Lock()
 	if h.closed || c.overdue || c.batch.Len() == 0 || c.Halted() != nil || h.account.Failure() != nil {
-		err = h.admit(ctx, false)
+		err = h.admit(ctx, bulk)
 	}
 	if err == nil {
 		if err = c.batch.Add(&h.row); c.due() {
@@ -124,6 +132,13 @@ const maxRun = 1024
 func (h *Handle) Write(ctx context.Context, table string, vectors []batch.Vector, base unsafe.Pointer, n int) (int, error) {
 	if h.row.Started() {
 		return 0, ErrMidRow
+	}
+	if n == 1 {
+		h.row.Stage(table, vectors, base, 0)
+		if err := h.end(ctx, true); err != nil {
+			return 0, rowError(0, err)
+		}
+		return 1, nil
 	}
 	c := h.core
 	c.mu.Lock()
@@ -152,7 +167,7 @@ func (h *Handle) Write(ctx context.Context, table string, vectors []batch.Vector
 			h.row.Stage(table, vectors, base, i)
 			err := c.batch.Add(&h.row)
 			if h.row.Reset(); err != nil {
-				return i, fmt.Errorf("row %d: %w", i, err)
+				return i, rowError(i, err)
 			}
 			took = 1
 		}
@@ -160,6 +175,14 @@ func (h *Handle) Write(ctx context.Context, table string, vectors []batch.Vector
 		c.autoFlush()
 	}
 	return n, nil
+}
+
+// rowError says which row of a call is invalid.
+func rowError(i int, err error) error {
+	if errors.Is(err, batch.ErrInvalidRow) {
+		return fmt.Errorf("row %d: %w", i, err)
+	}
+	return err
 }
 
 // Publish puts the finished rows into the slot and commits. The claim can be

@@ -36,7 +36,7 @@ func Connect(ctx context.Context, cfg *config.Config) (*Handle, error) {
 			return orphans.Sibling
 		})
 	}
-	return core.NewHandle(s, false), nil
+	return core.Lend(NewHandle(), s, false), nil
 }
 
 // Patience starts the one timeout that the waits for space and for acks share.
