@@ -42,3 +42,38 @@ func ExampleParseDecimal() {
 	fmt.Println(d, d.Scale(), err)
 	// Output: -12.50 2 <nil>
 }
+
+// Reading by column builds no rows.
+func ExampleColumn_Values() {
+	var rows []qwp.Row
+	for _, price := range []float64{1.5, 2.25} {
+		rows = append(rows, qwp.Row{Table: "trades", Fields: []qwp.Field{{Name: "price", Value: qwp.DoubleValue(price)}}})
+	}
+	msgs, err := qwp.Pack(rows, 0, 1<<20)
+	if err != nil {
+		log.Fatal(err)
+	}
+	m, err := qwp.Decode(msgs[0], nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, column := range m.Blocks[0].Columns {
+		for v := range column.Values() {
+			fmt.Println(column.Name, column.Type, v)
+		}
+	}
+	// Output:
+	// price DOUBLE 1.5
+	// price DOUBLE 2.25
+}
+
+func ExampleResponse() {
+	sent := qwp.Response{Status: qwp.StatusSchemaMismatch, Sequence: 7, Message: "not a number"}.Append(nil)
+
+	var r qwp.Response
+	if err := r.Decode(sent); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Printf("message %d: %v: %s\n", r.Sequence, r.Status, r.Message)
+	// Output: message 7: SCHEMA_MISMATCH: not a number
+}

@@ -90,14 +90,4 @@ func (t Type) isDecimal() bool   { return t.digits() != 0 }
 func (t Type) width() int        { return wire.Width(byte(t)) }
 
 // digits returns the precision of a decimal type, and 0 for any other.
-func (t Type) digits() int {
-	switch t {
-	case TypeDecimal64:
-		return 18
-	case TypeDecimal128:
-		return 38
-	case TypeDecimal256:
-		return maxDigits
-	}
-	return 0
-}
+func (t Type) digits() int { return wire.DecimalDigits(byte(t)) }

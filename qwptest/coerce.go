@@ -4,6 +4,7 @@ import (
 	"math"
 	"net/netip"
 
+	"github.com/qferry/qferry/internal/wire"
 	"github.com/qferry/qferry/qwp"
 )
 
@@ -22,17 +23,7 @@ func isFixed(t qwp.Type) bool {
 	return isNumber(t) || t == qwp.TypeDate || t == qwp.TypeUUID || t == qwp.TypeLong256 || t == qwp.TypeChar || t == qwp.TypeIPv4
 }
 
-func maxPrecision(t qwp.Type) int {
-	switch t {
-	case qwp.TypeDecimal64:
-		return 18
-	case qwp.TypeDecimal128:
-		return 38
-	case qwp.TypeDecimal256:
-		return 76
-	}
-	return 0
-}
+func maxPrecision(t qwp.Type) int { return wire.DecimalDigits(byte(t)) }
 
 // allowed reports whether a column of type to takes any values of type from.
 func allowed(from, to qwp.Type) bool {

@@ -45,6 +45,19 @@ var widths = [256]uint8{
 // type alone does not tell.
 func Width(typ byte) int { return int(widths[typ]) }
 
+// DecimalDigits returns how many digits a decimal type holds, and 0 for any other.
+func DecimalDigits(typ byte) int {
+	switch typ {
+	case Decimal64:
+		return 18
+	case Decimal128:
+		return 38
+	case Decimal256:
+		return 76
+	}
+	return 0
+}
+
 var errTruncated = errors.New("truncated")
 
 // Reader finds the parts of a payload. The first failure stays in Err, and
