@@ -53,7 +53,7 @@ func ExampleDrain() {
 		fmt.Println(err)
 		return
 	}
-	stats, err := sf.Drain(ctx, slot, srv.Conf(), nil)
+	stats, err := sf.Drain(ctx, srv.Conf(), slot, nil)
 	fmt.Println(skipped.RowCount, "archived,", stats.RowsAcked, "delivered, error:", err)
 	// Output: 2 archived, 18 delivered, error: <nil>
 }

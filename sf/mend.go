@@ -22,8 +22,8 @@ import (
 // are ignored. Unless conf says otherwise, a server that cannot be reached at
 // the start is an error; later outages are waited out until ctx ends. progress,
 // unless it is nil, is called several times a second.
-func Drain(ctx context.Context, dir, conf string, progress func(sender.Stats), opts ...sender.Option) (stats sender.Stats, err error) {
-	err = with(ctx, dir, conf, opts, func(f *ferry.Ferry, cfg *config.Config) error {
+func Drain(ctx context.Context, conf, dir string, progress func(sender.Stats), opts ...sender.Option) (stats sender.Stats, err error) {
+	err = with(ctx, conf, dir, opts, func(f *ferry.Ferry, cfg *config.Config) error {
 		defer func() { stats = sender.Stats(f.Stats()) }()
 		if f.Empty() {
 			return nil
@@ -58,7 +58,7 @@ func Skip(ctx context.Context, dir, dlqDir string) (report *rejection.Error, err
 		opts = append(opts, sender.WithArchiveDir(dlqDir))
 	}
 	const unused = "ws::addr=localhost;" // the ferry is never started
-	err = with(ctx, dir, unused, opts, func(f *ferry.Ferry, _ *config.Config) (err error) {
+	err = with(ctx, unused, dir, opts, func(f *ferry.Ferry, _ *config.Config) (err error) {
 		report, err = f.Skip()
 		return err
 	})
@@ -66,8 +66,14 @@ func Skip(ctx context.Context, dir, dlqDir string) (report *rejection.Error, err
 }
 
 // with calls use with the slot open.
-func with(ctx context.Context, dir, conf string, opts []sender.Option, use func(*ferry.Ferry, *config.Config) error) error {
+func with(ctx context.Context, conf, dir string, opts []sender.Option, use func(*ferry.Ferry, *config.Config) error) error {
 	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return err
+	}
+	// This comes first: were conf and dir swapped, an error about the folder would
+	// quote the credentials.
+	cfg, err := config.Parse(conf, append([]sender.Option{sender.WithSfDir(filepath.Dir(dir))}, opts...)...)
 	if err != nil {
 		return err
 	}
@@ -75,10 +81,6 @@ func with(ctx context.Context, dir, conf string, opts []sender.Option, use func(
 		return err
 	} else if !folder.Slot {
 		return fmt.Errorf("%s is not a slot", dir)
-	}
-	cfg, err := config.Parse(conf, append([]sender.Option{sender.WithSfDir(filepath.Dir(dir))}, opts...)...)
-	if err != nil {
-		return err
 	}
 	if s, _, _, err := slot.Inspect(vfs.OS, dir); err == nil && s.MaxBytes > 0 {
 		cfg.MaxTotalBytes = s.MaxBytes // so that the slot's status goes on showing its owner's

@@ -136,7 +136,7 @@ func TestHugeClaimedGapIsOneDamage(t *testing.T) {
 	require.Len(t, st.Damage, 1)
 	require.Greater(t, st.Damage[0].To, int64(1)<<54)
 
-	_, err = sf.Drain(r.Ctx, slot, r.Conf(), nil, rig.Quiet())
+	_, err = sf.Drain(r.Ctx, r.Conf(), slot, nil, rig.Quiet())
 	require.NoError(t, err)
 	require.Equal(t, rig.Range(0, 100), r.IDs())
 }
@@ -179,18 +179,18 @@ func TestInspectionOfABusySlot(t *testing.T) {
 func TestDrain(t *testing.T) {
 	r, slot := backlog(t)
 	r.RefuseUpgrades(503, 0)
-	_, err := sf.Drain(r.Ctx, slot, r.Conf(), nil, rig.Quiet())
+	_, err := sf.Drain(r.Ctx, r.Conf(), slot, nil, rig.Quiet())
 	require.Error(t, err, "an unreachable server")
 	holder := r.Connect(keysFor(slot))
-	_, err = sf.Drain(r.Ctx, slot, r.Conf(), nil, rig.Quiet())
+	_, err = sf.Drain(r.Ctx, r.Conf(), slot, nil, rig.Quiet())
 	require.ErrorIs(t, err, sender.ErrSlotLocked)
 	require.NoError(t, holder.Close(r.Ctx))
-	_, err = sf.Drain(r.Ctx, t.TempDir(), r.Conf(), nil, rig.Quiet())
+	_, err = sf.Drain(r.Ctx, r.Conf(), t.TempDir(), nil, rig.Quiet())
 	require.ErrorContains(t, err, "not a slot")
 
 	r.RefuseUpgrades(0, 0)
 	var last sender.Stats
-	stats, err := sf.Drain(r.Ctx, slot, r.Conf()+"sender_id=ignored;", func(s sender.Stats) { last = s }, rig.Quiet())
+	stats, err := sf.Drain(r.Ctx, r.Conf()+"sender_id=ignored;", slot, func(s sender.Stats) { last = s }, rig.Quiet())
 	require.NoError(t, err)
 	require.EqualValues(t, 100, stats.RowsAcked)
 	require.EqualValues(t, 100, last.RowsAcked)
@@ -207,7 +207,7 @@ func TestSkipFreesAHaltedSlot(t *testing.T) {
 	require.NoError(t, s.Close(r.Ctx))
 	r.RefuseUpgrades(0, 0)
 	conf := r.Conf() + "on_schema_error=terminal;"
-	_, err := sf.Drain(r.Ctx, slot, conf, nil, rig.Quiet())
+	_, err := sf.Drain(r.Ctx, conf, slot, nil, rig.Quiet())
 	require.ErrorIs(t, err, sender.ErrHalted)
 	st, err := sf.Inspect(slot)
 	require.NoError(t, err)
@@ -219,7 +219,7 @@ func TestSkipFreesAHaltedSlot(t *testing.T) {
 	st, err = sf.Inspect(slot)
 	require.NoError(t, err)
 	require.Nil(t, st.Halt)
-	_, err = sf.Drain(r.Ctx, slot, conf, nil, rig.Quiet())
+	_, err = sf.Drain(r.Ctx, conf, slot, nil, rig.Quiet())
 	require.NoError(t, err)
 	require.Equal(t, rig.Range(0, 100, 102, 110), r.IDs())
 	_, err = sf.Skip(r.Ctx, slot, "")
@@ -232,7 +232,7 @@ func TestUnknownVersionIsRefusedUntouched(t *testing.T) {
 	before := snapshot(t, slot)
 	_, err := sf.Inspect(slot)
 	require.ErrorIs(t, err, segment.ErrVersion)
-	_, err = sf.Drain(r.Ctx, slot, r.Conf(), nil, rig.Quiet())
+	_, err = sf.Drain(r.Ctx, r.Conf(), slot, nil, rig.Quiet())
 	require.ErrorIs(t, err, segment.ErrVersion)
 	after, pid := snapshot(t, slot), filepath.Join(slot, ".lock.pid")
 	after[pid] = before[pid]
