@@ -115,12 +115,12 @@ func WithDurableAcks(on bool) Option { return func(c *config.Config) { c.Durable
 
 // WithBasicAuth sets username and password, in place of any other credentials.
 func WithBasicAuth(username, password string) Option {
-	return func(c *config.Config) { c.Username, c.Password = username, config.Secret(password) }
+	return func(c *config.Config) { c.Username, c.Password = username, config.NewSecret(password) }
 }
 
 // WithBearerToken sets token, in place of any other credentials.
 func WithBearerToken(token string) Option {
-	return func(c *config.Config) { c.Token = config.Secret(token) }
+	return func(c *config.Config) { c.Token = config.NewSecret(token) }
 }
 
 // WithTokenSource has f asked for a bearer token at each connect. A token that

@@ -58,8 +58,8 @@ func TestSettings(t *testing.T) {
 	sf := func(c *config.Config) { c.Dir, c.DLQDir, c.MaxTotalBytes = abs(t, "sf"), abs(t, "sf"), 10<<30 }
 	for settings, change := range map[string]option{
 		"addr=a:1, [::1];addr=[FE80::1%eth0]:2":     func(c *config.Config) { c.Addrs = append(c.Addrs, "a:1", "[::1]:9000", "[fe80::1%eth0]:2") },
-		"user=u;pass=;;a=;;;":                       func(c *config.Config) { c.Username, c.Password = "u", ";a=;" },
-		"token=t==;client_id=me 1":                  func(c *config.Config) { c.Token, c.ClientID = "t==", "me 1" },
+		"user=u;pass=;;a=;;;":                       func(c *config.Config) { c.Username, c.Password = "u", config.NewSecret(";a=;") },
+		"token=t==;client_id=me 1":                  func(c *config.Config) { c.Token, c.ClientID = config.NewSecret("t=="), "me 1" },
 		"connect_timeout=1;auth_timeout_ms=2":       func(c *config.Config) { c.ConnectTimeout, c.AuthTimeout = ms, 2*ms },
 		"ack_timeout_millis=3;sf_max_send_rate=1Tb": func(c *config.Config) { c.AckTimeout, c.MaxSendRate = 3*ms, 1<<40 },
 		"close_flush_timeout_millis=-1":             func(c *config.Config) { c.CloseTimeout = 0 },
@@ -160,12 +160,12 @@ func TestOptionsWin(t *testing.T) {
 	source := func(context.Context) (string, error) { return "", nil }
 	credentials := func(conf string, opt option) []string {
 		c := parse(t, base+conf, opt)
-		return []string{c.Username, string(c.Password), string(c.Token)}
+		return []string{c.Username, c.Password.Reveal(), c.Token.Reveal()}
 	}
-	require.Equal(t, []string{"", "", "T"}, credentials("user=u;pass=p", func(c *config.Config) { c.Token = "T" }))
+	require.Equal(t, []string{"", "", "T"}, credentials("user=u;pass=p", func(c *config.Config) { c.Token = config.NewSecret("T") }))
 	require.Equal(t, []string{"", "", ""}, credentials("token=t", func(c *config.Config) { c.TokenSource = source }))
-	require.Equal(t, []string{"U", "P", ""}, credentials("token=t", func(c *config.Config) { c.Username, c.Password = "U", "P" }))
-	require.Equal(t, []string{"u", "P", ""}, credentials("user=u", func(c *config.Config) { c.Password = "P" }))
+	require.Equal(t, []string{"U", "P", ""}, credentials("token=t", func(c *config.Config) { c.Username, c.Password = "U", config.NewSecret("P") }))
+	require.Equal(t, []string{"u", "P", ""}, credentials("user=u", func(c *config.Config) { c.Password = config.NewSecret("P") }))
 
 	require.False(t, parse(t, "wss::addr=db;tls_verify=unsafe_off", func(c *config.Config) { c.TLSConfig = new(tls.Config) }).TLSSkipVerify)
 	c := parse(t, "ws::auto_flush_rows=5", func(c *config.Config) {
@@ -181,7 +181,7 @@ func TestOptionsAreValidated(t *testing.T) {
 		"auto_flush_interval":          func(c *config.Config) { c.AutoFlushInterval = -1 },
 		"reconnect_max_backoff_millis": func(c *config.Config) { c.MaxBackoff = 0 },
 		"sender_id":                    func(c *config.Config) { c.SenderID = "" },
-		"token":                        func(c *config.Config) { c.Token = "a\r\nb" },
+		"token":                        func(c *config.Config) { c.Token = config.NewSecret("a\r\nb") },
 		"on_schema_error":              func(c *config.Config) { c.OnSchemaError = 99 },
 	} {
 		_, err := config.Parse(base, opt)
@@ -243,7 +243,7 @@ func TestSecretsAreNotPrinted(t *testing.T) {
 	c := parse(t, base+"token=hunter")
 	var out bytes.Buffer
 	for _, verb := range []string{"%v", "%+v", "%#v", "%s", "%q", "%d"} {
-		fmt.Fprintf(&out, verb+verb, c, c.Token)
+		fmt.Fprintf(&out, verb+verb+verb, c, c.Token, struct{ unexported *config.Config }{c})
 	}
 	require.NoError(t, json.NewEncoder(&out).Encode(c.Token))
 	slog.New(slog.NewJSONHandler(&out, nil)).Info("", "token", c.Token, "config", c)
@@ -263,7 +263,7 @@ func FuzzParse(f *testing.F) {
 			require.GreaterOrEqual(t, c.MaxBackoff, c.InitialBackoff)
 		}
 		if c, err := config.Parse[option](base + "token=" + strings.ReplaceAll(token, ";", ";;") + ";"); err == nil {
-			require.Equal(t, token, string(c.Token))
+			require.Equal(t, token, c.Token.Reveal())
 		}
 	})
 }

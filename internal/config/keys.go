@@ -43,10 +43,10 @@ func (c *Config) sections() []section {
 		{"Server and credentials", []key{
 			{"addr", "", addresses{&c.Addrs},
 				"Required. The port defaults to 9000; IPv6 goes in brackets. The key may be repeated, an address may not."},
-			{"username user", "", text[string]{&c.Username, "text without a colon", func(s string) bool { return printable(s) && !strings.Contains(s, ":") }},
+			{"username user", "", text{&c.Username, "text without a colon", func(s string) bool { return printable(s) && !strings.Contains(s, ":") }},
 				"Basic authentication, with `password`."},
-			{"password pass", "", plain(&c.Password), "Basic authentication, with `username`."},
-			{"token", "", plain(&c.Token), "Bearer authentication. Not together with `username`."},
+			{"password pass", "", secret{&c.Password}, "Basic authentication, with `username`."},
+			{"token", "", secret{&c.Token}, "Bearer authentication. Not together with `username`."},
 			{"tls_verify", "on", oneOf(&c.TLSSkipVerify, is(false, "on", "true"), is(true, "unsafe_off")),
 				"`unsafe_off` accepts any certificate. Not together with `tls_roots`."},
 			{"tls_roots", "", path(&c.TLSRoots), "A PEM bundle to trust instead of the system's roots."},
@@ -83,7 +83,7 @@ func (c *Config) sections() []section {
 		}},
 		{"Store and forward", []key{
 			{"sf_dir", "", path(&c.Dir), "The slot is `<sf_dir>/<sender_id>`; missing parents are created. Without it, frames are kept in memory."},
-			{"sender_id", "default", text[string]{&c.SenderID, "letters, digits, `_` and `-`", identifier}, "The slot's name."},
+			{"sender_id", "default", text{&c.SenderID, "letters, digits, `_` and `-`", identifier}, "The slot's name."},
 			{"sf_max_segment_bytes sf_max_bytes", "4m", zeroIsDefault{size(&c.SegmentBytes, 1, gib)}, "The size of a segment. A larger frame gets a larger segment."},
 			{"sf_max_total_bytes", "", zeroIsDefault{size(&c.MaxTotalBytes, 1, anySize)}, "The cap on each slot. The default is `10g` on disk and `128m` in memory."},
 			{"sf_append_deadline_millis", "30000", millis(&c.AppendDeadline, 0), "How long to wait on a full slot before `ErrBackpressure`."},

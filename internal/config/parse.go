@@ -85,15 +85,15 @@ func hide[T comparable](p *T, blank T) (restore func() bool) {
 // their neighbours: an option displaces whatever in the string contradicts it.
 func (c *Config) override(given map[string]bool, options func()) {
 	const never = time.Duration(math.MinInt64)
-	username, password, token := hide(&c.Username, ""), hide(&c.Password, ""), hide(&c.Token, "")
+	username, password, token := hide(&c.Username, ""), hide(&c.Password, Secret{}), hide(&c.Token, Secret{})
 	roots, skipVerify := hide(&c.TLSRoots, ""), hide(&c.TLSSkipVerify, false)
 	first, longest := hide(&c.InitialBackoff, never), hide(&c.MaxBackoff, never)
 	duration, mode := hide(&c.MaxConnectDuration, never), hide(&c.InitialConnect, math.MaxUint8)
 
 	options()
 
-	if c.Token == "" && c.TokenSource == nil {
-		if c.Username == "" && c.Password == "" {
+	if !c.Token.IsSet() && c.TokenSource == nil {
+		if c.Username == "" && !c.Password.IsSet() {
 			token()
 		}
 		username()
@@ -171,14 +171,14 @@ func (c *Config) finish() error {
 
 // conflict reports settings that are each valid but not together.
 func (c *Config) conflict() error {
-	basic, bearer := c.Username != "" || c.Password != "", c.Token != "" || c.TokenSource != nil
+	basic, bearer := c.Username != "" || c.Password.IsSet(), c.Token.IsSet() || c.TokenSource != nil
 	ownTrust := c.TLSRoots != "" || c.TLSSkipVerify
 	switch {
 	case basic && bearer:
 		return errors.New("give a username and password, or a token, not both")
-	case basic && (c.Username == "" || c.Password == ""):
+	case basic && (c.Username == "" || !c.Password.IsSet()):
 		return errors.New("username and password go together")
-	case c.Token != "" && c.TokenSource != nil:
+	case c.Token.IsSet() && c.TokenSource != nil:
 		return errors.New("give a token or a token source, not both")
 	case !c.TLS && c.TLSConfig != nil:
 		return errors.New("a TLS configuration needs the wss scheme")

@@ -194,15 +194,15 @@ func (c choice[T]) syntax() string {
 	return strings.Join(names[:last], ", ") + " or " + names[last]
 }
 
-type text[T ~string] struct {
-	p     *T
+type text struct {
+	p     *string
 	noun  string
 	valid func(string) bool
 }
 
-func plain[T ~string](p *T) value { return text[T]{p, "text without control characters", printable} }
+func plain(p *string) value { return text{p, "text without control characters", printable} }
 
-func path(p *string) value { return text[string]{p, "a path", printable} }
+func path(p *string) value { return text{p, "a path", printable} }
 
 func printable(s string) bool { return !strings.ContainsFunc(s, unicode.IsControl) }
 
@@ -213,19 +213,19 @@ func identifier(s string) bool {
 	})
 }
 
-func (t text[T]) set(s string) error {
-	*t.p = T(s)
+func (t text) set(s string) error {
+	*t.p = s
 	return nil
 }
 
-func (t text[T]) check() error {
-	if !t.valid(string(*t.p)) {
+func (t text) check() error {
+	if !t.valid(*t.p) {
 		return invalid(t)
 	}
 	return nil
 }
 
-func (t text[T]) syntax() string { return t.noun }
+func (t text) syntax() string { return t.noun }
 
 const defaultPort = "9000"
 

@@ -180,10 +180,10 @@ func (d *Dialer) authorization(ctx context.Context) (string, error) {
 			return "", errors.New("token source: the token is empty or has a control character")
 		}
 		return "Bearer " + token, nil
-	case cfg.Token != "":
-		return "Bearer " + string(cfg.Token), nil
+	case cfg.Token.IsSet():
+		return "Bearer " + cfg.Token.Reveal(), nil
 	case cfg.Username != "":
-		return "Basic " + base64.StdEncoding.EncodeToString([]byte(cfg.Username+":"+string(cfg.Password))), nil
+		return "Basic " + base64.StdEncoding.EncodeToString([]byte(cfg.Username+":"+cfg.Password.Reveal())), nil
 	}
 	return "", nil
 }

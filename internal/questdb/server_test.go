@@ -74,10 +74,10 @@ func (s *server) query(sql string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.cfg.Token != "" {
-		req.Header.Set("Authorization", "Bearer "+string(s.cfg.Token))
+	if s.cfg.Token.IsSet() {
+		req.Header.Set("Authorization", "Bearer "+s.cfg.Token.Reveal())
 	} else if s.cfg.Username != "" {
-		req.SetBasicAuth(s.cfg.Username, string(s.cfg.Password))
+		req.SetBasicAuth(s.cfg.Username, s.cfg.Password.Reveal())
 	}
 	resp, err := s.http.Do(req)
 	if err != nil {
