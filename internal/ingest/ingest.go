@@ -92,35 +92,6 @@ func (b *BadLine) Error() string { return fmt.Sprintf("line %d: %v", b.Line, b.E
 // Unwrap returns b.Err.
 func (b *BadLine) Unwrap() error { return b.Err }
 
-// A Plan is what the survey found.
-type Plan struct {
-	Format      Format
-	Compression string // empty for none
-	Encoding    string
-	Delimiter   byte
-	DecimalMark byte   // 0 if no number showed it
-	Header      string // the CSV header as written, or empty
-	HeaderLine  int
-	Records     int64 // surveyed, bad ones included
-	Complete    bool  // those are all there are
-	Tables      []TablePlan
-}
-
-// A TablePlan lists a table's columns in the order of the input.
-type TablePlan struct {
-	Name    string // empty if each row of a CSV file names its own
-	Columns []ColumnPlan
-}
-
-// A ColumnPlan says what becomes of one column of the input.
-type ColumnPlan struct {
-	Source     string
-	Name       string
-	Type       qwp.Type // 0 if it had no values
-	Designated bool
-	Reason     string
-}
-
 // quote returns the start of a user's text, fit for a message.
 func quote(s string) string {
 	if len(s) > 160 {

@@ -40,12 +40,6 @@ var (
 	}
 )
 
-// CheckEncoding reports whether Open knows the encoding.
-func CheckEncoding(name string) error {
-	_, err := lookupEncoding(name)
-	return err
-}
-
 func lookupEncoding(name string) (*charset, error) {
 	if name == "" {
 		return nil, nil
