@@ -43,6 +43,7 @@ func (a *app) runIngest(ctx context.Context, path string, f ingestFlags) error {
 	in := ingest.NewInput(file)
 	if _, size := in.Progress(); size == 0 && dest != nil {
 		// What is read from a pipe cannot be put back, so find out first if it can go anywhere.
+		dest.onlyCopy = true
 		if err := dest.connect(ctx); err != nil {
 			return err
 		}

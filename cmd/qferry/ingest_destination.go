@@ -26,6 +26,8 @@ type destination struct {
 	conf   string
 	cfg    *config.Config
 	sender *sender.Sender
+
+	onlyCopy bool // the input cannot be read again
 }
 
 func (a *app) newDestination(conf string) (*destination, error) {
@@ -44,6 +46,9 @@ func (d *destination) connect(ctx context.Context) (err error) {
 	d.sender, err = sender.Connect(ctx, d.conf, d.logTo, func(c *config.Config) {
 		c.ErrorHandler = func(*rejection.Error) {} // the log tells of each, so Close need not
 		c.CloseTimeout = 0                         // finish has done the waiting
+		if d.cfg.DLQDir == "" && !d.onlyCopy {
+			c.DLQ = false // the file is a copy of any rejected rows, so spare the warning that there is none
+		}
 		// Nobody is here to call Flush, and a slow pipe's rows must not wait.
 		if c.AutoFlush = true; c.AutoFlushRows == 0 && c.AutoFlushBytes == 0 {
 			c.AutoFlushRows = 1000

@@ -43,7 +43,7 @@ With sf_dir in the connect string and no server, the rows are buffered on disk.`
 	flags.StringVar(&f.Timestamp, "timestamp", "", "the designated timestamp's `COLUMN`, or none for the time of reading")
 	funcFlag(cmd, "symbols", "A,B", "columns to send as SYMBOL", func(text string) error {
 		for name := range strings.SplitSeq(text, ",") {
-			f.Types[name] = qwp.TypeSymbol
+			f.Types[strings.TrimSpace(name)] = qwp.TypeSymbol
 		}
 		return nil
 	})

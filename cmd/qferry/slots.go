@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"sync/atomic"
 
 	"github.com/spf13/cobra"
@@ -82,7 +83,7 @@ func (a *app) drainAll(ctx context.Context, dir, conf string) error {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		} else if err != nil {
-			failed = errors.Join(failed, fmt.Errorf("%s: %w", path, err))
+			failed = errors.Join(failed, fmt.Errorf("%s: %w", path, explainLock(path, err, "which delivers its rows")))
 		}
 		if s.RowsRejected+s.RowsLost+s.DamagedFrames > 0 {
 			outcome = errIncomplete
@@ -95,7 +96,7 @@ func (a *app) drainSlot(ctx context.Context, path, conf string) (sender.Stats, e
 	var latest atomic.Pointer[console.Step]
 	latest.Store(&console.Step{Label: path + ": connecting"})
 	stop := a.Progress(func() console.Step { return *latest.Load() })
-	s, err := sf.Drain(ctx, path, conf, func(s sender.Stats) {
+	s, err := sf.Drain(ctx, conf, path, func(s sender.Stats) {
 		latest.Store(&console.Step{
 			Label: path + ": " + console.Count(s.BacklogRows, "row") + " pending",
 			Done:  s.RowsRecovered - s.BacklogRows, Total: s.RowsRecovered,
@@ -109,6 +110,16 @@ func (a *app) drainSlot(ctx context.Context, path, conf string) (sender.Stats, e
 		a.Notef("mend the cause and run this again, or set the batch aside: qferry skip %s", console.Arg(path))
 	}
 	return s, err
+}
+
+// explainLock rewords the error of a held slot, whose advice on sender_id is
+// meant for a program that wants a slot of its own.
+func explainLock(path string, err error, advice string) error {
+	if !errors.Is(err, sender.ErrSlotLocked) {
+		return err
+	}
+	s, _ := sf.Inspect(path) // only for the holder's name
+	return fmt.Errorf("the slot is in use by %s, %s", holderName(s.PID), advice)
 }
 
 // fates says where a slot's rows went. backlog is the word for those still in it.
@@ -137,16 +148,22 @@ func (a *app) skip() *cobra.Command {
 behind it can flow. Stop the program that holds the slot first. Nothing is lost:
 qferry rejected replay can still send the archived rows.`,
 		Example: `  qferry skip /var/lib/app/sf/default`,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			report, err := sf.Skip(cmd.Context(), args[0], dlqDir)
-			if err != nil {
-				return err
-			}
-			a.Resultf("%s archived in %s", console.Count(report.RowCount, "row"), report.Path)
-			a.Notef("start the program, or deliver any other rows now: qferry drain %s", console.Arg(args[0]))
-			return nil
-		},
+		RunE:    func(cmd *cobra.Command, args []string) error { return a.runSkip(cmd.Context(), args[0], dlqDir) },
 	})
 	cmd.Flags().StringVar(&dlqDir, "dlq-dir", "", "the sender's dlq_dir, if it has one, as the `DIR` to archive in")
 	return cmd
+}
+
+func (a *app) runSkip(ctx context.Context, path, dlqDir string) error {
+	// If Find fails, so does Skip.
+	if slots, _ := sf.Find(path); len(slots) > 0 && filepath.Clean(slots[0]) != filepath.Clean(path) {
+		return usagef("%s is an sf_dir: name one of its slots, such as %s", path, console.Arg(slots[0]))
+	}
+	report, err := sf.Skip(ctx, path, dlqDir)
+	if err != nil {
+		return explainLock(path, err, "so stop that first")
+	}
+	a.Resultf("%s archived in %s", console.Count(report.RowCount, "row"), report.Path)
+	a.Notef("start the program, or deliver any other rows now: qferry drain %s", console.Arg(path))
+	return nil
 }

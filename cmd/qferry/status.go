@@ -198,11 +198,7 @@ func (r *slotReport) lines() (lines [][]string) {
 	if r.IsSlot {
 		add("held by", r.holder())
 		add("pending", r.pending())
-		if disk := console.Bytes(r.DiskBytes); r.MaxBytes > 0 {
-			add("on disk", fmt.Sprintf("%s of %s (%.0f%%)", disk, console.Bytes(r.MaxBytes), 100*float64(r.DiskBytes)/float64(r.MaxBytes)))
-		} else {
-			add("on disk", disk)
-		}
+		add("on disk", r.disk())
 	}
 	if r.UncommittedRows > 0 {
 		add("uncommitted", console.Count(r.UncommittedRows, "row")+" in an open transaction")
@@ -229,14 +225,19 @@ func (r *slotReport) lines() (lines [][]string) {
 
 func (r *slotReport) holder() string {
 	switch {
-	case r.PID != 0:
-		return fmt.Sprint("process ", r.PID)
 	case r.Held:
-		return "a running sender"
+		return holderName(r.PID)
 	case r.Unclean:
 		return "nobody; the last sender did not close it"
 	}
 	return "nobody"
+}
+
+func holderName(pid int) string {
+	if pid == 0 {
+		return "a running sender"
+	}
+	return fmt.Sprint("process ", pid)
 }
 
 func (r *slotReport) pending() string {
@@ -245,7 +246,16 @@ func (r *slotReport) pending() string {
 	}
 	text := fmt.Sprintf("%s in %s, %s", console.Count(r.PendingRows, "row"), console.Count(r.PendingFrames, "frame"), console.Bytes(r.PendingBytes))
 	if !r.Oldest.IsZero() {
-		text += "; the oldest has waited up to " + console.Age(time.Since(r.Oldest))
+		text += "; the oldest has waited up to " + console.Age(max(time.Since(r.Oldest), time.Second))
 	}
 	return text
+}
+
+// disk has no cap to show for a slot that was closed empty or is another client's.
+func (r *slotReport) disk() string {
+	used := console.Bytes(r.DiskBytes)
+	if r.MaxBytes == 0 {
+		return used + "; no cap is recorded, as each sender brings its own"
+	}
+	return fmt.Sprintf("%s of %s (%.0f%%)", used, console.Bytes(r.MaxBytes), 100*float64(r.DiskBytes)/float64(r.MaxBytes))
 }
