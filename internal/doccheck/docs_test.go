@@ -54,7 +54,9 @@ func TestGoCodeInDocsIsCompiled(t *testing.T) {
 
 func TestLinksResolve(t *testing.T) {
 	docs := read(t, ".md")
+	code := regexp.MustCompile("(?s)```.*?```|`[^`]*`") // in which brackets make no link
 	for name, doc := range docs {
+		doc = code.ReplaceAllString(doc, "")
 		for _, link := range regexp.MustCompile(`\]\(([^):#]*)(#[^)]*)?\)`).FindAllStringSubmatch(doc, -1) {
 			target := name
 			if link[1] != "" {
@@ -82,6 +84,16 @@ func TestReadmeListsEveryPage(t *testing.T) {
 	for name := range docs {
 		if path.Dir(name) == "docs" {
 			assert.Contains(t, docs["README.md"], "("+name+")")
+		}
+	}
+}
+
+func TestEveryFuzzerIsListed(t *testing.T) {
+	doc, fuzzer := read(t, ".md")["docs/testing.md"], regexp.MustCompile(`(?m)^func (Fuzz\w+)\(`)
+	for name, source := range read(t, ".go") {
+		for _, m := range fuzzer.FindAllStringSubmatch(source, -1) {
+			row := regexp.MustCompile("`" + regexp.QuoteMeta(path.Dir(name)) + "`.*`" + m[1] + "`")
+			assert.True(t, row.MatchString(doc), "docs/testing.md lacks %s of %s", m[1], name)
 		}
 	}
 }
