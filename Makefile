@@ -39,7 +39,7 @@ bench:
 # Runs each fuzzer in turn for FUZZTIME. `make test` runs only their seeds.
 fuzz:
 	@set -e; git grep -o '^func Fuzz[A-Za-z0-9]*' -- '*_test.go' | while IFS=: read -r file fn; do \
-		go test ./$$(dirname $$file) -run '^$$' -fuzz "^$${fn#func }\$$" -fuzztime $(FUZZTIME); \
+		go test ./$$(dirname $$file) -run '^$$' -fuzz "^$${fn#func }\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 2s; \
 	done
 
 soak:
