@@ -18,6 +18,9 @@ func (s *Sender) row() *batch.Row { return (*writer.Handle)(s).Row() }
 // Table starts a row. Set its columns in any order, and end it with At, AtNano,
 // AtNow or AtServerTime, which report any fault in it. A column that is left
 // out is null. Names are the same in any letter case.
+//
+// Values are copied by the time the row ends. Names are remembered, so a name
+// made with package unsafe must never change.
 func (s *Sender) Table(name string) *Sender { s.row().Table(name); return s }
 
 // Symbol sets a SYMBOL: text from a limited set, which is sent once and then

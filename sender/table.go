@@ -21,7 +21,8 @@ import (
 //	string                        VARCHAR         symbol, decimal
 //	bool                          BOOLEAN
 //	int8, int16, int32            BYTE, SHORT, INT    char (int32)
-//	int64, int                    LONG            timestamp (µs), timestamp_ns, date (ms)
+//	int64                         LONG            timestamp (µs), timestamp_ns, date (ms)
+//	int                           LONG
 //	uint8, uint16, uint32         SHORT, INT, LONG
 //	uint64, uint                  LONG            geohash=BITS (uint64)
 //	float32, float64              FLOAT, DOUBLE

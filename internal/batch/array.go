@@ -21,7 +21,7 @@ func (r *Row) Array(name string, shape []int, values []float64) {
 		return
 	}
 	if err := checkShape(shape, len(values)); err != nil {
-		r.Fail(name, err)
+		r.fail(name, err)
 		return
 	}
 	start := r.shape(shape...)
@@ -94,11 +94,11 @@ func firstLen[T any](v [][]T) int {
 
 func (r *Row) plane(name string, v [][]float64, height, width int) {
 	if len(v) != height {
-		r.Fail(name, errRagged)
+		r.fail(name, errRagged)
 	}
 	for _, line := range v {
 		if len(line) != width {
-			r.Fail(name, errRagged)
+			r.fail(name, errRagged)
 		}
 		r.elements(line)
 	}

@@ -14,8 +14,6 @@ package batch
 import (
 	"errors"
 	"fmt"
-	"maps"
-	"strings"
 
 	"github.com/qferry/qferry/internal/symbols"
 	"github.com/qferry/qferry/internal/wire"
@@ -62,7 +60,8 @@ type Batch struct {
 	held               []heldFrame // oldest first
 	heldRows, heldSize int
 
-	tables map[string]*table // by every spelling seen, and by folded name
+	tables names[table]
+	passed int64 // bytes of the frames that have ended since shed last looked
 	run    runState
 }
 
@@ -70,7 +69,7 @@ type Batch struct {
 func New(o Options, dict symbols.List) *Batch {
 	return &Batch{
 		Options: o, last: &table{}, size: frameOverhead,
-		symbols: newDictionary(dict), defined: dict.Len(), tables: map[string]*table{},
+		symbols: newDictionary(dict), defined: dict.Len(),
 	}
 }
 
@@ -148,20 +147,16 @@ func (b *Batch) table(name string) (*table, error) {
 		return t, nil
 	}
 	if t = t.next; t == nil || !same(t.asked, name) {
-		t = b.tables[name]
+		t = b.tables.spelt[name]
 	}
 	if t == nil {
 		if err := wire.CheckTableName(name, b.MaxNameLen); err != nil {
 			return nil, invalid(name, "", err)
 		}
-		if len(b.tables) > 4*maxTables { // names without end
-			maps.DeleteFunc(b.tables, func(_ string, t *table) bool { t.next = nil; return t.rows == 0 })
+		if len(b.tables.spelt) > 4*maxTables {
+			b.forgetIdleTables()
 		}
-		folded := wire.Fold(strings.Clone(name))
-		if t = b.tables[folded]; t == nil {
-			t = &table{}
-		}
-		b.tables[strings.Clone(name)], b.tables[folded] = t, t
+		t = b.tables.add(name, func() *table { return new(table) })
 		t.owed += max(0, len(name)-t.nameSize)
 		t.nameSize = max(t.nameSize, len(name))
 	}

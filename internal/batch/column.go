@@ -33,19 +33,6 @@ type column struct {
 
 const decimalSize = 33
 
-// decimalDigits returns how many digits a decimal type holds, or 0 for another.
-func decimalDigits(t qwp.Type) int {
-	switch t {
-	case qwp.TypeDecimal64:
-		return 18
-	case qwp.TypeDecimal128:
-		return 38
-	case qwp.TypeDecimal256:
-		return 76
-	}
-	return 0
-}
-
 // width returns the bytes that a value takes in column.data, or 0 if that varies.
 func (k kind) width() int {
 	switch t := k.typ(); {
@@ -55,7 +42,7 @@ func (k kind) width() int {
 		return (k.param() + 7) / 8
 	case t == qwp.TypeTimestamp, t == qwp.TypeTimestampNanos:
 		return 8
-	case decimalDigits(t) > 0:
+	case wire.DecimalDigits(byte(t)) > 0:
 		return decimalSize
 	default:
 		return wire.Width(byte(t))
@@ -95,7 +82,7 @@ func (c *column) room(n int) []byte {
 func (c *column) admit(value []byte) bool {
 	scale := int(value[decimalSize-1])
 	whole := max(c.whole, wire.ReadInt256(value).Digits()-scale)
-	if scale = max(scale, c.scale); whole+scale > decimalDigits(c.kind.typ()) {
+	if scale = max(scale, c.scale); whole+scale > wire.DecimalDigits(byte(c.kind.typ())) {
 		return false
 	}
 	c.whole, c.scale = whole, scale

@@ -32,9 +32,9 @@ func codeOf(id int) code {
 
 func (c code) id() int { return int(c&0x7F | c>>8&0x7F<<7 | c>>16&0x7F<<14) }
 
-// A dictionary is a list of symbols that also finds the id of a text. It goes by content, so a
-// freshly allocated string costs no more than a constant, and it keeps no
-// reference to the caller's strings.
+// A dictionary is a list of symbols that also finds the id of a text. It goes by
+// content, so a freshly allocated string costs no more than a constant, and it
+// keeps no reference to the caller's strings.
 type dictionary struct {
 	symbols.List
 	buckets []bucket // open addressing, linear probing, at most half full

@@ -46,7 +46,9 @@ func (b *Batch) Encode(dst []byte) []byte {
 // Pop forgets the oldest frame.
 func (b *Batch) Pop() {
 	if len(b.held) == 0 {
-		b.restart()
+		if b.restart(); b.passed > maxKept/4 {
+			b.shed()
+		}
 		return
 	}
 	b.heldRows, b.heldSize = b.heldRows-b.held[0].rows, b.heldSize-len(b.held[0].msg)
@@ -99,6 +101,7 @@ func (b *Batch) restart() {
 	for _, t := range b.active {
 		t.restart()
 	}
+	b.passed += int64(b.size)
 	b.active, b.closed, b.blocks = b.active[:0], b.closed[:0], 0
 	b.rows, b.size, b.defined, b.own = 0, frameOverhead, b.symbols.Len(), b.exhausted
 }

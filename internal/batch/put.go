@@ -87,6 +87,9 @@ func (b *Batch) defineSymbols(t *table, cells []cell) (size, at int, err error) 
 		if b.own && added > 0 {
 			b.fresh = append(b.fresh, s.column)
 		}
+		if size > b.Limit {
+			return 0, i, errTooLarge
+		}
 	}
 	return size, 0, nil
 }
@@ -102,15 +105,25 @@ func (b *Batch) undefine(known int) {
 // putSmalls stores the row's small values and symbols. They go into the columns
 // later, by spread, which costs a third of doing so now.
 func (t *table) putSmalls(cells []cell) {
-	at := len(t.pending)
-	if cap(t.pending)-at < len(cells) {
-		t.pending = slices.Grow(t.pending, len(cells))
+	if cap(t.pending)-len(t.pending) < len(cells) {
+		t.makePending(len(cells))
 	}
+	at := len(t.pending)
 	t.pending = t.pending[:at+len(cells)]
 	row := t.pending[at:][:len(cells)]
 	for i := range cells {
 		row[i] = cells[i].bits
 	}
+}
+
+// makePending makes room for n more pending cells. A null takes a cell but no
+// room in the frame, so the frame's limit does not bound them.
+func (t *table) makePending(n int) {
+	const most = 1 << 17
+	if len(t.pending) >= most {
+		t.settle()
+	}
+	t.pending = slices.Grow(t.pending, n)
 }
 
 // spread moves the pending rows' values into their columns.
@@ -178,8 +191,7 @@ func (b *Batch) intern(col *column, text string) (code code, added int, err erro
 }
 
 // makeRoom deals with the reason why a row was not stored: cell n's, or with nil
-// a lack of room.
-// It returns an error if trying again cannot help.
+// a lack of room. It returns an error if trying again cannot help.
 func (b *Batch) makeRoom(t *table, r *Row, n int, why error) error {
 	switch {
 	case errors.Is(why, errDictFull):
@@ -192,7 +204,9 @@ func (b *Batch) makeRoom(t *table, r *Row, n int, why error) error {
 	case why == nil && b.rows > 0:
 		b.hold()
 	case why == nil || errors.Is(why, errTooLarge):
-		return invalid(r.table, r.largest(), fmt.Errorf("%w: a message may have %d bytes", errTooLarge, b.Limit))
+		column := r.largest()
+		r.scratch = nil // it may be huge
+		return invalid(r.table, column, fmt.Errorf("%w: a message may have %d bytes", errTooLarge, b.Limit))
 	default:
 		return invalid(r.table, r.cells[n].name, why)
 	}

@@ -72,8 +72,8 @@ func (r *Row) Reset() {
 // Started reports whether any of a row has been staged.
 func (r *Row) Started() bool { return r.started || r.n > 0 }
 
-// Fail makes the row invalid, unless it is so already.
-func (r *Row) Fail(column string, cause error) {
+// fail makes the row invalid, unless it is so already.
+func (r *Row) fail(column string, cause error) {
 	if r.fault == nil {
 		r.fault, r.faultColumn, r.reshaped = cause, column, true
 	}
@@ -96,7 +96,7 @@ func identical(a, b string) bool {
 // Table starts the row.
 func (r *Row) Table(name string) {
 	if r.Started() {
-		r.Fail("", errUnfinished)
+		r.fail("", errUnfinished)
 	}
 	if r.started = true; !identical(r.table, name) {
 		r.table, r.reshaped = name, true
@@ -122,7 +122,7 @@ func (r *Row) small(name string, t qwp.Type, bits uint64) { r.add(name, kind(t))
 // large stages what has been appended to scratch since start.
 func (r *Row) large(name string, k kind, start int) {
 	if len(r.scratch) > math.MaxInt32 {
-		r.Fail(name, errors.New("the value is too large to send"))
+		r.fail(name, errors.New("the value is too large to send"))
 	}
 	r.add(name, k).bits = uint64(start)<<32 | uint64(len(r.scratch)-start)
 }
@@ -155,7 +155,7 @@ func (r *Row) Float32(name string, v float32) {
 	r.small(name, qwp.TypeFloat, uint64(math.Float32bits(v)))
 }
 
-// Float64 stages a DOUBLE. With math.Float64bits it would not be inlined.
+// Float64 stages a DOUBLE. Through small it would not be inlined.
 func (r *Row) Float64(name string, v float64) {
 	r.add(name, kind(qwp.TypeDouble)).bits = math.Float64bits(v)
 }
@@ -163,7 +163,7 @@ func (r *Row) Float64(name string, v float64) {
 // Char stages a CHAR.
 func (r *Row) Char(name string, v rune) {
 	if v < 0 || v > math.MaxUint16 || utf16.IsSurrogate(v) {
-		r.Fail(name, fmt.Errorf("%U is not a character of one UTF-16 unit", v))
+		r.fail(name, fmt.Errorf("%U is not a character of one UTF-16 unit", v))
 	}
 	r.small(name, qwp.TypeChar, uint64(v))
 }
@@ -172,7 +172,7 @@ func (r *Row) Char(name string, v rune) {
 func (r *Row) Time(name string, t qwp.Type, v time.Time) {
 	n, ok := ticks(t, v)
 	if !ok {
-		r.Fail(name, fmt.Errorf("%v is out of range for %v", v.UTC(), t))
+		r.fail(name, fmt.Errorf("%v is out of range for %v", v.UTC(), t))
 	}
 	r.Int(name, t, n)
 }
@@ -190,7 +190,7 @@ func (r *Row) IPv4(name string, v netip.Addr) {
 	case !v.IsValid():
 		r.Null(name)
 	case !v.Is4():
-		r.Fail(name, fmt.Errorf("%v is not an IPv4 address", v))
+		r.fail(name, fmt.Errorf("%v is not an IPv4 address", v))
 	default:
 		octets := v.As4()
 		r.small(name, qwp.TypeIPv4, uint64(binary.BigEndian.Uint32(octets[:])))
@@ -214,7 +214,7 @@ func (r *Row) Long256(name string, v *big.Int) {
 	case v == nil:
 		r.Null(name)
 	case v.Sign() < 0 || v.BitLen() > 256:
-		r.Fail(name, errors.New("a LONG256 must be from 0 to 2^256-1"))
+		r.fail(name, errors.New("a LONG256 must be from 0 to 2^256-1"))
 	default:
 		var be [32]byte
 		v.FillBytes(be[:])
@@ -237,9 +237,9 @@ func (r *Row) Geohash(name string, hash uint64, bits int) {
 	const maxBits = 60
 	switch {
 	case bits < 1 || bits > maxBits:
-		r.Fail(name, fmt.Errorf("a geohash has 1 to %d bits, not %d", maxBits, bits))
+		r.fail(name, fmt.Errorf("a geohash has 1 to %d bits, not %d", maxBits, bits))
 	case hash>>bits != 0:
-		r.Fail(name, fmt.Errorf("geohash %#x has more than %d bits", hash, bits))
+		r.fail(name, fmt.Errorf("geohash %#x has more than %d bits", hash, bits))
 	default:
 		r.add(name, kindOf(qwp.TypeGeohash, bits)).bits = hash
 	}
@@ -248,7 +248,7 @@ func (r *Row) Geohash(name string, hash uint64, bits int) {
 // Decimal stages a decimal of the wire type t, which must be wide enough.
 func (r *Row) Decimal(name string, t qwp.Type, v qwp.Decimal) {
 	if err := v.Err(); err != nil {
-		r.Fail(name, err)
+		r.fail(name, err)
 		return
 	}
 	start := len(r.scratch)
@@ -260,7 +260,7 @@ func (r *Row) Decimal(name string, t qwp.Type, v qwp.Decimal) {
 func (r *Row) DecimalText(name, v string) {
 	d, err := qwp.ParseDecimal(v)
 	if err != nil {
-		r.Fail(name, err)
+		r.fail(name, err)
 		return
 	}
 	r.Decimal(name, qwp.TypeDecimal256, d)
@@ -292,13 +292,13 @@ func (r *Row) Value(name string, v qwp.Value) {
 	case t == qwp.TypeGeohash:
 		hash, bits := v.Geohash()
 		r.Geohash(name, hash, bits)
-	case decimalDigits(t) > 0:
+	case wire.DecimalDigits(byte(t)) > 0:
 		r.Decimal(name, t, v.Decimal())
 	case t == qwp.TypeDoubleArray:
 		shape, values := v.Array()
 		r.Array(name, shape, values)
 	case t == qwp.TypeLongArray:
-		r.Fail(name, errors.New("the server does not check a LONG_ARRAY, so none is sent"))
+		r.fail(name, errors.New("the server does not check a LONG_ARRAY, so none is sent"))
 	default:
 		r.Int(name, t, v.Int64())
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/qferry/qferry/internal/wire"
 	"github.com/qferry/qferry/qwp"
@@ -35,7 +34,7 @@ type table struct {
 	rows     int
 	columns  []*column // in this block; some may have no value yet
 
-	known      map[string]*column // by every spelling seen, and by folded name
+	known      names[column]
 	designated column
 	first      *column // of the previous plan
 	serial     int
@@ -121,9 +120,9 @@ var (
 // replan makes cells the plan, starting another block if they do not fit this one.
 func (b *Batch) replan(t *table, cells []cell) error {
 	t.settle()
-	if len(t.known) > 4*qwp.MaxColumns { // names without end
+	if len(t.known.spelt) > 2*qwp.MaxColumns { // names without end
 		b.closeBlock(t)
-		t.known, t.first, t.plan, t.designated.next = nil, nil, t.plan[:0], nil
+		t.known, t.first, t.plan, t.designated.next = names[column]{}, nil, t.plan[:0], nil
 	}
 	t.serial++
 	t.draft = slices.Grow(t.draft[:0], len(cells))[:len(cells)]
@@ -217,25 +216,17 @@ func (b *Batch) column(t *table, guess *column, c *cell) (*column, error) {
 	case guess != nil && same(guess.name, c.name):
 		return guess, nil
 	}
-	if col := t.known[c.name]; col != nil {
+	if col := t.known.spelt[c.name]; col != nil {
 		return col, nil
 	}
 	if err := wire.CheckColumnName(c.name, b.MaxNameLen); err != nil {
 		return nil, err
 	}
-	if t.known == nil {
-		t.known = map[string]*column{}
-	}
-	name := strings.Clone(c.name)
-	folded := wire.Fold(name)
-	col := t.known[folded]
-	if col == nil {
+	return t.known.add(c.name, func() *column {
 		share := min(b.InitialSize, 4<<10)
 		b.InitialSize -= share
-		col = &column{name: name, data: make([]byte, 0, share)}
-	}
-	t.known[name], t.known[folded] = col, col
-	return col, nil
+		return &column{name: c.name, data: make([]byte, 0, share)}
+	}), nil
 }
 
 // restart empties the block and keeps the plan.

@@ -71,8 +71,8 @@ func (r *Row) AtNano(v time.Time) {
 	r.designated(qwp.TypeTimestampNanos, n)
 }
 
-// AtTicks stages the designated timestamp as a count of t's unit.
-func (r *Row) AtTicks(t qwp.Type, n int64) {
+// atTicks stages the designated timestamp as a count of t's unit.
+func (r *Row) atTicks(t qwp.Type, n int64) {
 	switch {
 	case uint64(n) < designatedEnd(t):
 		r.designated(t, n)
@@ -86,9 +86,9 @@ func (r *Row) AtTicks(t qwp.Type, n int64) {
 // AtValue stages a decoded designated timestamp.
 func (r *Row) AtValue(v qwp.Value) {
 	if t := v.Type(); t == qwp.TypeTimestamp || t == qwp.TypeTimestampNanos {
-		r.AtTicks(t, v.Int64())
+		r.atTicks(t, v.Int64())
 	} else {
-		r.Fail("", fmt.Errorf("the designated timestamp cannot be a %v", t))
+		r.fail("", fmt.Errorf("the designated timestamp cannot be a %v", t))
 	}
 }
 
@@ -102,7 +102,7 @@ func (r *Row) badTime(t qwp.Type, v time.Time) {
 		last = 2261
 	}
 	if v.IsZero() {
-		r.Fail("", errors.New("the designated timestamp is the zero time"))
+		r.fail("", errors.New("the designated timestamp is the zero time"))
 	}
-	r.Fail("", fmt.Errorf("the designated timestamp %v is out of range: the server takes the years 1970 to %d", v.UTC(), last))
+	r.fail("", fmt.Errorf("the designated timestamp %v is out of range: the server takes the years 1970 to %d", v.UTC(), last))
 }

@@ -131,7 +131,7 @@ func (r *Row) Stage(table string, vectors []Vector, base unsafe.Pointer, i int) 
 		case v.Form == FormFixed && !v.Designated:
 			r.add(v.Name, kind(v.Type)).bits = load(p, v.Param)
 		case v.Form == FormFixed:
-			r.AtTicks(v.Type, *(*int64)(p))
+			r.atTicks(v.Type, *(*int64)(p))
 		case v.Designated && v.Type == qwp.TypeTimestamp:
 			r.At(*(*time.Time)(p))
 		case v.Designated:
@@ -149,7 +149,7 @@ func (r *Row) stage(v *Vector, p unsafe.Pointer, i int) {
 		if n := int(*(*int32)(p)); n < len(v.Dictionary) {
 			r.Symbol(name, v.Dictionary[n])
 		} else {
-			r.Fail(name, fmt.Errorf("index %d is beyond the dictionary's %d entries", n, len(v.Dictionary)))
+			r.fail(name, fmt.Errorf("index %d is beyond the dictionary's %d entries", n, len(v.Dictionary)))
 		}
 	case FormTime:
 		r.Time(name, v.Type, *(*time.Time)(p))
@@ -158,7 +158,7 @@ func (r *Row) stage(v *Vector, p unsafe.Pointer, i int) {
 	case FormUint:
 		n := load(p, v.Param)
 		if n > math.MaxInt64 {
-			r.Fail(name, fmt.Errorf("%d is too large for a LONG", n))
+			r.fail(name, fmt.Errorf("%d is too large for a LONG", n))
 		}
 		r.small(name, v.Type, n)
 	case FormRune:

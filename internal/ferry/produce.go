@@ -12,7 +12,7 @@ import (
 	"github.com/qferry/qferry/rejection"
 )
 
-// Temporary reports whether an error from Append or Commit may pass once
+// Temporary reports whether an error from Append may pass once
 // [Ferry.Changes] signals, or once someone frees disk space.
 func Temporary(err error) bool {
 	return errors.Is(err, slot.ErrFull) || errors.Is(err, errUnsettled) || vfs.IsFull(err)
