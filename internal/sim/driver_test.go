@@ -134,6 +134,7 @@ func (w *world) settle() {
 		w.observe(h)
 	}
 	w.trackSyncs()
+	w.trackErasure()
 	w.checkCounters()
 	w.checkReceipts(false)
 }
@@ -181,7 +182,7 @@ func (w *world) expect(err error, more ...error) {
 		w.count("backpressure")
 	}
 	if diskError(err) && strings.Contains(err.Error(), "remove frames") {
-		w.halfErased.Store(true)
+		w.erasing.Store(true)
 	}
 	if _, rejected := errors.AsType[*rejection.Error](err); err == nil || rejected || diskError(err) {
 		return

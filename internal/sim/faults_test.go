@@ -131,7 +131,7 @@ func (f *faults) onDisk(p *process, op crashfs.Op) error {
 			f.notef("    disk fails %v", op)
 		}
 		if op.Kind == crashfs.Write && strings.HasSuffix(op.Path, ".sfa") {
-			f.halfErased.Store(true)
+			f.erasing.Store(true)
 		}
 		f.count("disk error")
 		f.sick = time.Now()

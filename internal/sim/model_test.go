@@ -66,7 +66,8 @@ type model struct {
 
 	powerCut   atomic.Bool // there has been one
 	limited    atomic.Bool // a server has had a small size limit
-	halfErased atomic.Bool // the removal of frames has failed part of the way
+	erasing    atomic.Bool // the removal of frames has failed, and may not be finished yet
+	halfErased atomic.Bool // a process has ended in that state
 
 	mu       sync.Mutex
 	rows     []*row // by id
@@ -81,7 +82,9 @@ func newModel(j *journal) *model {
 }
 
 // intact reports whether nothing has happened that can damage stored frames.
-func (m *model) intact() bool { return !m.powerCut.Load() && !m.halfErased.Load() }
+func (m *model) intact() bool {
+	return !m.powerCut.Load() && !m.erasing.Load() && !m.halfErased.Load()
+}
 
 func (m *model) locked(f func()) {
 	m.mu.Lock()

@@ -54,6 +54,10 @@ var mutants = []mutant{
 		`return f\.slot\.Rollback\(\)`, `return nil`, "rollback",
 	},
 	{
+		"a failed rollback is not finished", "slot/trim.go",
+		`s\.retryScrub\(\), `, ``, "damage",
+	},
+	{
 		"a goroutine outlives Close", "ferry/ferry.go",
 		`\n\tf\.tasks\.Wait\(\)`, "\n\tf.tasks.Wait()\n\tgo time.Sleep(time.Hour)", "leak",
 	},

@@ -36,6 +36,7 @@ type process struct {
 	slots     int
 	handles   []*handle
 	receipts  []*receipt
+	unerased  []*row // rolled back, with a disk error
 
 	dead, buried atomic.Bool
 
@@ -211,6 +212,9 @@ func (w *world) bury() {
 	for len(p.handles) > 0 {
 		w.drop(p.handles[0])
 	}
+	if w.erasing.Swap(false) {
+		w.halfErased.Store(true)
+	}
 	if w.proc = nil; p.dead.Load() {
 		w.disk = p.remains
 		w.crashed(p.powerCut)
@@ -242,6 +246,17 @@ func (w *world) trackSyncs() {
 	if due := time.Now().Add(-w.cfg.SyncInterval); due.After(calm.Add(maxBackoff + housekeeping)) {
 		w.syncedUpTo(due)
 	}
+}
+
+// trackErasure ends the excuses for a failed removal of frames, once the disk has
+// been well for long enough. A pool may have closed the slot before that.
+func (w *world) trackErasure() {
+	if w.pooled || time.Since(w.faults.lastSick()) <= maxBackoff {
+		return
+	}
+	mark(w.proc.unerased, forgotten)
+	w.proc.unerased = nil
+	w.erasing.Store(false)
 }
 
 func (w *world) syncedUpTo(t time.Time) {

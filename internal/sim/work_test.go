@@ -204,12 +204,22 @@ func (w *world) rollback(h *handle) {
 	err := w.call(h.name+" rolls back", 0, func(context.Context) error { return h.Rollback() })
 	w.expect(err)
 	w.rolledBack(h, !diskError(err))
+	if diskError(err) && !w.pooled && w.percent(50) { // with no later append or Close to finish it
+		w.count("kill after a failed rollback")
+		w.heal()
+		w.sleep(2 * maxBackoff)
+		if w.settle(); w.proc != nil {
+			w.proc.crash(nil)
+		}
+	}
 }
 
 // rolledBack settles what h holds. If the rollback is not certain, its frames
 // may still be on the disk for a later process to find.
 func (w *world) rolledBack(h *handle, certain bool) {
-	w.observe(h)
+	if w.observe(h); !certain {
+		w.proc.unerased = append(w.proc.unerased, h.held...)
+	}
 	switch {
 	case certain:
 		w.release(h, len(h.held), forgotten)
