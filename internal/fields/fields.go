@@ -20,7 +20,7 @@ import (
 
 // Of returns a vector for each column of t, a struct or a pointer to one.
 func Of(t reflect.Type) ([]batch.Vector, error) {
-	root, target := unwrap(batch.Vector{Stride: t.Size()}, t)
+	root, target := unwrap(batch.Vector{Stride: t.Size()}, t, true)
 	if target.Kind() != reflect.Struct {
 		return nil, fmt.Errorf("%v is not a struct", t)
 	}
@@ -50,7 +50,7 @@ func (w *walker) walk(v batch.Vector, t reflect.Type, path string) error {
 
 	for f := range t.Fields() {
 		tag, tagged := f.Tag.Lookup("qdb")
-		at, target := unwrap(offset(v, f.Offset), f.Type)
+		at, target := unwrap(offset(v, f.Offset), f.Type, f.Anonymous && !tagged)
 		path := strings.TrimPrefix(path+"."+f.Name, ".")
 		var err error
 		switch _, isValue := structForm(target); {
@@ -107,14 +107,15 @@ func offset(v batch.Vector, n uintptr) batch.Vector {
 }
 
 // unwrap leads v through pointers and through database/sql's nullable types.
-func unwrap(v batch.Vector, t reflect.Type) (batch.Vector, reflect.Type) {
+// Where a struct of columns may stand, only its name can make one nullable.
+func unwrap(v batch.Vector, t reflect.Type, mayBeColumns bool) (batch.Vector, reflect.Type) {
 	const deepest = 8 // a pointer type can point to itself
 	for range deepest {
 		var hop batch.Hop
 		switch {
 		case t.Kind() == reflect.Pointer:
 			hop, t = batch.Hop{Pointer: true}, t.Elem()
-		case nullable(t):
+		case nullable(t) && (strings.HasPrefix(t.Name(), "Null") || !mayBeColumns && t.Field(0).Name == "V"):
 			hop, t = batch.Hop{Valid: t.Field(1).Offset, Offset: t.Field(0).Offset}, t.Field(0).Type
 		default:
 			return v, t
@@ -124,12 +125,11 @@ func unwrap(v batch.Vector, t reflect.Type) (batch.Vector, reflect.Type) {
 	return v, t
 }
 
-// nullable knows sql.Null[T], its elders and uuid.NullUUID by their shape, which
-// spares every program the import of database/sql.
+// nullable reports whether t has the shape of sql.Null[T], its elders and
+// uuid.NullUUID. Going by shape spares every program the import of database/sql.
 func nullable(t reflect.Type) bool {
 	return t.Kind() == reflect.Struct && t.NumField() == 2 && t.Field(0).Tag.Get("qdb") == "" &&
-		t.Field(1).Name == "Valid" && t.Field(1).Type.Kind() == reflect.Bool && t.Field(1).Tag.Get("qdb") == "" &&
-		(strings.HasPrefix(t.Name(), "Null") || t.Field(0).Name == "V")
+		t.Field(1).Name == "Valid" && t.Field(1).Type.Kind() == reflect.Bool && t.Field(1).Tag.Get("qdb") == ""
 }
 
 type choice struct {
