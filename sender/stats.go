@@ -17,7 +17,7 @@ type Stats struct {
 	BacklogBytes  int64         // of their frames
 	BufferBytes   int64         // of the slot's segments, which is what the limit applies to
 	BufferLimit   int64         // sf_max_total_bytes
-	OldestPending time.Duration // about how long the oldest of them has waited
+	OldestPending time.Duration // about how long the oldest pending frame has waited
 	PublishedFSN  int64         // the newest frame that may be sent; -1 before the first
 	ResolvedFSN   int64         // every frame up to it is accepted or retired
 

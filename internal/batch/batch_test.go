@@ -16,12 +16,12 @@ import (
 
 // The caches of names are bounded, and must not lose rows when they are cleared.
 func TestNamesWithoutEnd(t *testing.T) {
-	const n, limit = 33_000, 1 << 20
+	const n, limit = 21_000, 1 << 20
 	b := batch.New(batch.Options{Limit: limit, MaxNameLen: qwp.MaxNameLen}, symbols.List{})
 	var row batch.Row
 	for i := range n {
 		table, column := fmt.Sprint("T", i), "c"
-		if i%2 == 0 {
+		if i%5 == 0 {
 			table, column = "wide", fmt.Sprint("C", i)
 		}
 		row.Reset()

@@ -53,7 +53,7 @@ type Row struct {
 }
 
 var (
-	errUnfinished = errors.New("Table was called before the previous row was ended, or after a column") //nolint:staticcheck // a method's name
+	errUnfinished = errors.New("Table was called before the previous row was ended, or after a column")
 	errNoTable    = errors.New("the row was not started with Table")
 	errEmptyName  = errors.New("the name is empty")
 )
