@@ -136,8 +136,8 @@ func TestFramesArePipelined(t *testing.T) {
 		onFirstConn(r, qwptest.Action{Silent: true})
 		s := r.Connect("auto_flush_rows=1;")
 		r.Write(s, 0, 300)
-		synctest.Wait()
-		require.EqualValues(t, 300, r.Stats().Messages)
+		require.NoError(t, r.Wait(r.Ctx, func() bool { return r.Stats().Messages >= 300 }))
+		require.EqualValues(t, 1, r.Stats().Connections, "they went without an ack, on the first connection")
 	})
 }
 

@@ -175,13 +175,14 @@ func (r *runPutter) putIndexes(v *Vector, cache *[]code, col *column, indexes []
 		clear(*cache)
 	}
 	out, used, codes := col.room(4*len(indexes)), 0, *cache
-	for i := 0; i < len(indexes); i++ {
-		var n int
-		if n, used = putCached(out, used, codes, indexes[i:]); i+n == len(indexes) {
-			break
-		}
-		i += n
+	for i := 0; i < len(indexes); {
 		index := int(indexes[i])
+		if index < len(codes) && codes[index] != 0 {
+			var n int
+			n, used = putCached(out, used, codes, indexes[i:])
+			i += n
+			continue
+		}
 		if index >= len(v.Dictionary) {
 			return i
 		}
@@ -195,22 +196,44 @@ func (r *runPutter) putIndexes(v *Vector, cache *[]code, col *column, indexes []
 			codes[index] = code
 		}
 		le.PutUint32(out[used:used+4], uint32(code))
-		used += code.Len()
+		i, used = i+1, used+code.Len()
 	}
 	col.data = col.data[:len(col.data)+used]
 	return len(indexes)
 }
 
-// putCached stores codes up to the first that is not cached. Having no calls, its
-// loop stays in registers.
+// putCached stores codes up to the first that is not cached. Inlined among calls,
+// its loop would not stay in registers.
+//
+//go:noinline
 func putCached(out []byte, used int, codes []code, indexes []int32) (n, end int) {
-	for i, index := range indexes {
-		if uint(index) >= uint(len(codes)) || codes[index] == 0 {
-			return i, used
+	// Four at a time, while all are cached and the next 16 bytes are in bounds.
+	for size := uint(len(codes)); len(indexes)-n >= 4 && len(out)-used >= 16; n += 4 {
+		at := (*[4]int32)(indexes[n:])
+		if uint(at[0]) >= size || uint(at[1]) >= size || uint(at[2]) >= size || uint(at[3]) >= size {
+			break
 		}
-		code := codes[index]
-		le.PutUint32(out[used:used+4], uint32(code))
-		used += code.Len()
+		a, b, c, d := codes[at[0]], codes[at[1]], codes[at[2]], codes[at[3]]
+		if a == 0 || b == 0 || c == 0 || d == 0 {
+			break
+		}
+		window := (*[16]byte)(out[used:])
+		i := a.Len() & maxCode
+		j := i + b.Len()&maxCode
+		k := j + c.Len()&maxCode
+		le.PutUint32(window[:], uint32(a))
+		le.PutUint32(window[i:i+4], uint32(b))
+		le.PutUint32(window[j:j+4], uint32(c))
+		le.PutUint32(window[k:k+4], uint32(d))
+		used += k + d.Len()
 	}
-	return len(indexes), used
+	for ; n < len(indexes); n++ {
+		index := indexes[n]
+		if uint(index) >= uint(len(codes)) || codes[index] == 0 {
+			break
+		}
+		le.PutUint32(out[used:used+4], uint32(codes[index]))
+		used += codes[index].Len()
+	}
+	return n, used
 }
