@@ -1,5 +1,5 @@
 LINTER    := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
-PLATFORMS := linux/amd64 linux/arm64 linux/arm darwin/arm64 darwin/amd64 windows/amd64
+PLATFORMS := linux/arm64 linux/arm darwin/arm64 windows/amd64
 FUZZTIME  ?= 2m
 HISTORIES ?= 100000
 COUNT     ?= 1
