@@ -37,6 +37,7 @@ func (s *Slot) cut(p position, starts []int) error {
 	s.syncing.Lock()
 	s.mu.Lock()
 	job := &scrub{}
+	s.mu.scrubs++
 	keep := slices.Index(s.mu.segs, p.seg) + 1 // none, if p's segment has been trimmed
 	removed := slices.Clone(s.mu.segs[keep:])
 	for _, g := range slices.Backward(removed) {
@@ -74,7 +75,6 @@ func (s *Slot) cut(p position, starts []int) error {
 	}
 	s.releaseSealed(0)
 	s.w.unwanted = append(s.w.unwanted, job)
-	s.addChore()
 	return s.finishScrub()
 }
 
@@ -91,6 +91,10 @@ func (s *Slot) finishScrub() error {
 			return fmt.Errorf("remove frames from %s: %w", s.Dir, err)
 		}
 		s.w.unwanted = s.w.unwanted[1:]
+		s.mu.Lock()
+		s.mu.scrubs--
+		s.mu.Unlock()
+		s.addChore()
 	}
 	return nil
 }

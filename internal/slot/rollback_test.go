@@ -45,3 +45,33 @@ func TestMaintainFinishesAFailedRollback(t *testing.T) {
 		})
 	}
 }
+
+func TestTrimLeavesTheStartOfAGroupWhoseEndIsStillOnDisk(t *testing.T) {
+	disk := crashfs.New()
+	s := openSlot(t, disk)
+	defer s.Close()
+	appendGroup(t, s, 0)
+	for id := 1; id < 5; id++ {
+		_, err := s.Append(testFrame{id: id, known: id, flags: wire.FlagDefer}, time.Now())
+		require.NoError(t, err)
+	}
+	require.NoError(t, s.Resolve(0, s.State().Pending))
+	disk.SetHook(func(op crashfs.Op) error {
+		if op.Kind == crashfs.Remove && strings.HasSuffix(op.Path, segmentName(1)) {
+			return crashfs.ErrIO
+		}
+		return nil
+	})
+	require.ErrorIs(t, s.Rollback(), crashfs.ErrIO)
+	_, err := s.Maintain()
+	require.ErrorIs(t, err, crashfs.ErrIO)
+
+	open, err := openSlot(t, disk.Kill()).OpenGroup()
+	require.NoError(t, err)
+	require.False(t, open.Damaged)
+
+	disk.SetHook(nil)
+	_, err = s.Maintain()
+	require.NoError(t, err)
+	require.NotContains(t, segments(disk), s.path(segmentName(0)))
+}

@@ -78,6 +78,7 @@ type Slot struct {
 		diskBytes              int64  // what counts against MaxBytes
 		sealed                 []*seg // still mapped for writing
 		unsynced               []*seg // only with a durability mode that syncs
+		scrubs                 int    // len(w.unwanted), for those who do not hold w
 		dirChanged             bool
 		dict                   Dictionary
 		inherited              []inherited // dictionaries of older frames, oldest first

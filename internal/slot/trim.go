@@ -47,6 +47,9 @@ func (s *Slot) trim() error {
 			g = s.mu.segs[0]
 		}
 		done := g != nil && g.sealed && g.refs == 0 && g.end() <= acked+1
+		// The newest may still hold the start of a group that was cut off. Removed
+		// before the rest of it, it would leave a later start a gap to report.
+		done = done && (s.mu.scrubs == 0 || len(s.mu.segs) > 1)
 		s.mu.Unlock()
 		if !done {
 			return nil
