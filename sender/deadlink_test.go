@@ -131,6 +131,22 @@ func TestRowsAndAcksWaitForNoTimer(t *testing.T) {
 	})
 }
 
+func TestStallOutlastsAReconnectToASilentServer(t *testing.T) {
+	withServer(t, func(t *testing.T, r *rig.Rig) {
+		r.Intercept(func(qwptest.Request) qwptest.Action { return qwptest.Action{Silent: true} })
+		s := r.Connect("")
+		receipt := r.Publish(s, 0, 1)
+		time.Sleep(90 * time.Second)
+		stats := s.Stats()
+		require.True(t, stats.Connected)
+		require.ErrorContains(t, stats.Stall, "no progress")
+
+		r.Intercept(nil)
+		require.NoError(t, receipt.Wait(r.Ctx))
+		require.NoError(t, s.Stats().Stall)
+	})
+}
+
 func TestFramesArePipelined(t *testing.T) {
 	withServer(t, func(t *testing.T, r *rig.Rig) {
 		onFirstConn(r, qwptest.Action{Silent: true})

@@ -123,6 +123,13 @@ func (l *loop) lost(cause error, urgent bool) {
 		e.Category = rejection.SecurityError
 	}
 	l.setStall(stallLink, e)
+	if errors.Is(cause, link.ErrTimeout) { // a new connection is no proof that this is over; an ack is
+		l.mu.Lock()
+		if l.mu.acked < l.slot.Committed() {
+			l.mu.stalls[stallHead] = e
+		}
+		l.mu.Unlock()
+	}
 	if l.down.IsZero() {
 		l.down = time.Now()
 		l.log(slog.LevelWarn, "no connection; rows are kept until there is one", slog.Any("error", cause))
