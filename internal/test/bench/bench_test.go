@@ -97,7 +97,7 @@ func bulk[T any](b *testing.B, sink bench.Sink, workload string, rows func() []T
 	}
 }
 
-var workloads = []string{"narrow", "wide", "logs", "churn"}
+var workloads = []string{"narrow", "wide", "logs", "churn", "sparse", "mixed", "typed"}
 
 func BenchmarkThroughput(b *testing.B) {
 	sink := bench.StartSink(b)

@@ -3,6 +3,7 @@ package bench_test
 import (
 	"context"
 	"log/slog"
+	"math/bits"
 	"testing"
 
 	"github.com/qferry/qferry/internal/test/bench"
@@ -71,6 +72,47 @@ func (c client) Logs(rows []bench.Log) error {
 		err := c.s.Table("logs").Symbol("service", r.Service).Symbol("level", r.Level).
 			StringColumn("message", r.Message).Int64Column("latency", r.Latency).At(ctx, r.Time)
 		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c client) Sparse(rows []bench.Sparse) error {
+	for i := range rows {
+		r := &rows[i]
+		c.s.Table("readings").Symbol("symbol", r.Symbol).Symbol("side", r.Side)
+		for left := r.Present; left != 0; left &= left - 1 {
+			j := bits.TrailingZeros16(left)
+			c.s.Float64Column(bench.SparseNames[j], r.Values[j])
+		}
+		if err := c.s.At(ctx, r.Time); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c client) Mixed(rows []bench.Mixed) error {
+	for i := range rows {
+		r := &rows[i]
+		err := c.s.Table(r.Table).Symbol(r.Names[0], r.Symbol).Symbol(r.Names[1], r.Side).
+			Float64Column(r.Names[2], r.Price).Float64Column(r.Names[3], r.Amount).At(ctx, r.Time)
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c client) Typed(rows []bench.Typed) error {
+	for i := range rows {
+		r := &rows[i]
+		c.s.Table("orders").Symbol("symbol", r.Symbol).UUIDColumn("id", r.ID).DecimalColumn("price", sender.NewDecimal(r.Cents, 2))
+		if !r.NoFee {
+			c.s.Float64Column("fee", r.Fee)
+		}
+		if err := c.s.StringColumn("note", r.Note).At(ctx, r.Time); err != nil {
 			return err
 		}
 	}

@@ -16,6 +16,9 @@ type Client interface {
 	Narrow(rows []Narrow) error
 	Wide(rows []Wide) error
 	Logs(rows []Log) error
+	Sparse(rows []Sparse) error
+	Mixed(rows []Mixed) error
+	Typed(rows []Typed) error
 	Flush() error
 	// Drain flushes, and waits for the last ack.
 	Drain() error
@@ -74,6 +77,12 @@ func (l Library) ByName(b *testing.B, workload, conf string) {
 		write = frames(WideRows(), c.Wide)
 	case "logs":
 		write = frames(LogRows(), c.Logs)
+	case "sparse":
+		write = frames(SparseRows(), c.Sparse)
+	case "mixed":
+		write = frames(MixedRows(), c.Mixed)
+	case "typed":
+		write = frames(TypedRows(), c.Typed)
 	}
 	Throughput(b, write, c.Drain)
 }

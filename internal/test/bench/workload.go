@@ -5,11 +5,14 @@
 package bench
 
 import (
+	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/google/uuid"
 )
 
 const (
@@ -62,12 +65,45 @@ type Log struct {
 	Time    time.Time `qdb:",timestamp"`
 }
 
+// SparseNames are the names of a [Sparse] row's values.
+var SparseNames = [12]string{"m00", "m01", "m02", "m03", "m04", "m05", "m06", "m07", "m08", "m09", "m10", "m11"}
+
+// A Sparse is a row of the sparse workload.
+type Sparse struct {
+	Symbol, Side string
+	Values       [len(SparseNames)]float64
+	Present      uint16 // bit i is set if the row has Values[i]
+	Time         time.Time
+}
+
+// A Mixed is a row of the mixed workload: a narrow row for one of many tables. Each
+// row has its own copy of every name, as the rows of a decoder do.
+type Mixed struct {
+	Narrow
+	Table string
+	Names [4]string // of Symbol, Side, Price and Amount
+}
+
+// A Typed is a row of the typed workload.
+type Typed struct {
+	Symbol string
+	ID     uuid.UUID
+	Cents  int64 // a decimal of scale 2
+	Fee    float64
+	NoFee  bool // Fee is null
+	Note   string
+	Time   time.Time
+}
+
 // The workloads, each generated when it is first asked for.
 var (
 	NarrowRows = sync.OnceValue(func() []Narrow { return narrow(100) })
 	ChurnRows  = sync.OnceValue(func() []Narrow { return narrow(100_000) })
 	WideRows   = sync.OnceValue(wide)
 	LogRows    = sync.OnceValue(logs)
+	SparseRows = sync.OnceValue(sparse)
+	MixedRows  = sync.OnceValue(mixed)
+	TypedRows  = sync.OnceValue(typed)
 )
 
 func timeOf(row int) time.Time { return time.UnixMilli(1_700_000_000_000 + int64(row)) }
@@ -130,6 +166,47 @@ func logs() []Log {
 			text = append(append(text, ' '), pick(rng, words)...)
 		}
 		rows[i] = Log{pick(rng, services), pick(rng, levels), string(text), rng.Int64N(1e6), timeOf(i)}
+	}
+	return rows
+}
+
+func sparse() []Sparse {
+	rng := rand.New(rand.NewPCG(4, 4))
+	rows := make([]Sparse, Rows)
+	for i, n := range narrow(100) {
+		r := &rows[i]
+		*r = Sparse{Symbol: n.Symbol, Side: n.Side, Present: uint16(rng.UintN(1 << len(r.Values))), Time: n.Time}
+		for j := range r.Values {
+			r.Values[j] = rng.Float64()
+		}
+	}
+	return rows
+}
+
+func mixed() []Mixed {
+	rng := rand.New(rand.NewPCG(5, 5))
+	tables := names("trades_%02d", 20)
+	rows := make([]Mixed, Rows)
+	for i, n := range narrow(100) {
+		rows[i] = Mixed{Narrow: n, Table: strings.Clone(pick(rng, tables))}
+		for j, name := range []string{"symbol", "side", "price", "amount"} {
+			rows[i].Names[j] = strings.Clone(name)
+		}
+	}
+	return rows
+}
+
+func typed() []Typed {
+	rng := rand.New(rand.NewPCG(6, 6))
+	rows := make([]Typed, Rows)
+	for i, n := range narrow(100) {
+		r := &rows[i]
+		*r = Typed{
+			Symbol: n.Symbol, Cents: 2_500_000 + rng.Int64N(10_000), Fee: rng.Float64(), NoFee: rng.IntN(2) == 0,
+			Note: fmt.Sprintf("order %010d", rng.Uint32()), Time: n.Time,
+		}
+		binary.BigEndian.PutUint64(r.ID[:8], rng.Uint64())
+		binary.BigEndian.PutUint64(r.ID[8:], rng.Uint64())
 	}
 	return rows
 }
