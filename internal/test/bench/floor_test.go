@@ -36,6 +36,12 @@ func frameSize(b *testing.B, sink bench.Sink, workload string) int {
 			err = c.Wide(bench.WideRows())
 		case "logs":
 			err = c.Logs(bench.LogRows())
+		case "sparse":
+			err = c.Sparse(bench.SparseRows())
+		case "mixed":
+			err = c.Mixed(bench.MixedRows())
+		case "typed":
+			err = c.Typed(bench.TypedRows())
 		}
 		require.NoError(b, err)
 		require.NoError(b, s.Flush(ctx))
