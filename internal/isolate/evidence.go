@@ -15,8 +15,11 @@ const (
 	// leastProof refusals are enough if they are spread over lasting.
 	leastProof = 6
 	lasting    = time.Second
+	// Flushes need unexplainedProof refusals if the server blames neither a column nor the
+	// table. Nothing then tells good ones from bad, so a stretch could hold any number.
+	unexplainedProof = 32
 	// mostProof is as far as the number rises for a feature that has been cleared.
-	mostProof = 32
+	mostProof = 256
 	// instantProof refusals are enough however quickly they come.
 	instantProof = 64
 )
@@ -37,7 +40,7 @@ type tally struct {
 	since    time.Time // the first of those
 	needed   int       // for proof
 	hinted   bool      // a refusal has pointed at it since the last acceptance
-	failing  bool      // the latest refusal had it, and half of those for proof have come
+	failing  bool      // the latest refusal had it, and many of those for proof have come
 	presumed bool      // it counts as proven with fewer refusals than needed
 	proven   bool
 }
@@ -100,6 +103,10 @@ func (e *Evidence) refused(u Unit, r Refusal) {
 	// A stretch of transactions includes the good ones among them, which must not be
 	// committed in part each time that it is refused.
 	provable := u.Kind != Transaction || !r.Partial
+	least := leastProof
+	if !named && !r.OfTable && u.Kind != Row {
+		least = unexplainedProof
+	}
 	for f, t := range e.tallies {
 		if f.table == wire.Fold(rows[0].Table) {
 			t.failing = false
@@ -118,8 +125,8 @@ func (e *Evidence) refused(u Unit, r Refusal) {
 		}
 		t.refusals++
 		lasted := r.At.Sub(t.since) >= lasting || t.refusals >= instantProof
-		t.failing = lasted && t.refusals >= t.needed/2
-		e.setProven(t, t.presumed || provable && lasted && t.refusals >= t.needed)
+		t.failing = lasted && t.refusals >= min(t.needed, unexplainedProof)/2
+		e.setProven(t, t.presumed || provable && lasted && t.refusals >= max(least, t.needed))
 	}
 }
 

@@ -2,8 +2,6 @@ package isolate
 
 import (
 	"iter"
-	"math"
-	"strconv"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -18,62 +16,7 @@ type feature struct {
 	table  string
 	column string // "" for the table itself
 	typ    qwp.Type
-	kind   kind
-}
-
-// A kind tells apart values of one type that a server converts differently.
-type kind uint8
-
-const (
-	anyValue kind = iota // the feature is the column, whatever it holds
-	fitsByte
-	fitsShort
-	fitsInt
-	fitsLong
-	fraction
-	noNumber
-)
-
-// kindOf returns anyValue for a type whose values all fare alike.
-func kindOf(v qwp.Value) kind {
-	switch v.Type() {
-	case qwp.TypeShort, qwp.TypeInt, qwp.TypeLong:
-		return kindOfInteger(v.Int64())
-	case qwp.TypeFloat, qwp.TypeDouble:
-		f := v.Float64()
-		if f != math.Trunc(f) || math.Abs(f) >= math.MaxInt64 {
-			return fraction
-		}
-		return kindOfInteger(int64(f))
-	case qwp.TypeVarchar:
-		return kindOfText(v.Text())
-	}
-	return anyValue
-}
-
-func kindOfInteger(n int64) kind {
-	switch n {
-	case int64(int8(n)):
-		return fitsByte
-	case int64(int16(n)):
-		return fitsShort
-	case int64(int32(n)):
-		return fitsInt
-	}
-	return fitsLong
-}
-
-func kindOfText(text string) kind {
-	if text == "" || !strings.ContainsAny(text[:1], "+-.0123456789") {
-		return noNumber
-	}
-	if n, err := strconv.ParseInt(text, 10, 64); err == nil {
-		return kindOfInteger(n)
-	}
-	if _, err := strconv.ParseFloat(text, 64); err == nil {
-		return fraction
-	}
-	return noNumber
+	kind   kind // zero for the column, whatever it holds
 }
 
 // features yields those of each row in turn, so it repeats many.
@@ -89,9 +32,10 @@ func features(rows []qwp.Row) iter.Seq[feature] {
 				if !yield(f) {
 					return
 				}
-				f.kind = kindOf(field.Value)
-				if f.kind != anyValue && !yield(f) {
-					return
+				for _, f.kind = range kindsOf(field.Value) {
+					if f.kind != (kind{}) && !yield(f) {
+						return
+					}
 				}
 			}
 		}

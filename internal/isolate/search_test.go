@@ -189,7 +189,7 @@ func TestTransactionIsNeitherSplitNorOvertaken(t *testing.T) {
 		u.Kind = isolate.Transaction
 		units = append(units, u)
 	}
-	s := &server{bad: bad, roundTrip: 200 * time.Millisecond}
+	s := &server{bad: bad, message: "[column=n]", roundTrip: 200 * time.Millisecond}
 	s.run(units)
 	require.Len(t, s.accepted, 2000)
 	require.True(t, slices.IsSorted(s.accepted))

@@ -62,6 +62,8 @@ func TestTableThatIsOnlySometimesRefusedLosesOnlyThoseBatches(t *testing.T) {
 		"every other":  func(flush int64) bool { return flush%2 == 0 },
 		"three of 4":   func(flush int64) bool { return flush%4 != 0 },
 		"bursts":       func(flush int64) bool { return flush%30 < 7 },
+		"long bursts":  func(flush int64) bool { return flush%25 < 20 },
+		"longer still": func(flush int64) bool { return flush%33 >= 3 },
 		"at random":    func(flush int64) bool { return rand.New(rand.NewPCG(uint64(flush), 1)).IntN(100) < 40 },
 		"one in fifty": func(flush int64) bool { return flush%50 == 0 },
 	} {
@@ -94,6 +96,60 @@ func TestTableThatIsOnlySometimesRefusedLosesOnlyThoseBatches(t *testing.T) {
 			})
 		}
 	}
+}
+
+// The good flushes have the same columns and types as the bad ones, and come only after
+// the fault has been proven.
+func TestGoodFlushesBetweenLongRunsOfBadValuesAreDelivered(t *testing.T) {
+	rig.Heavy(t)
+	text := func(good string) func(*sender.Sender, bool) {
+		return func(s *sender.Sender, bad bool) { s.StringColumn("v", map[bool]string{false: good, true: "n/a"}[bad]) }
+	}
+	for name, c := range map[string]struct {
+		column qwptest.Column
+		set    func(s *sender.Sender, bad bool)
+	}{
+		"number":  {qwptest.Column{Type: qwp.TypeLong}, text("17")},
+		"uuid":    {qwptest.Column{Type: qwp.TypeUUID}, text("123e4567-e89b-12d3-a456-426614174000")},
+		"time":    {qwptest.Column{Type: qwp.TypeTimestamp}, text("2024-01-02T03:04:05.000000Z")},
+		"boolean": {qwptest.Column{Type: qwp.TypeBoolean}, text("True")},
+		"long256": {qwptest.Column{Type: qwp.TypeLong256}, text("0x12ab")},
+		"scale": {qwptest.Column{Type: qwp.TypeDecimal64, Precision: 18, Scale: 2}, func(s *sender.Sender, bad bool) {
+			s.DecimalColumn("v", sender.NewDecimal(1234, map[bool]int{false: 2, true: 3}[bad]))
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			if name == "number" || name == "time" || name == "boolean" {
+				rig.OnlyQWP(t, "text that is parsed for such a column")
+			}
+			inIncident(t, slowLink, func(t *testing.T, in *incident) {
+				c.column.Name = "v"
+				require.NoError(t, in.CreateTable(qwptest.Table{Name: "flaky", Columns: []qwptest.Column{c.column}}))
+				isBad := func(id int64) bool { return id/(rowsPerSecond/10)%65 < 60 }
+				l := in.loadSender("", func(s *sender.Sender, id int64) {
+					c.set(s.Table("flaky").Int64Column("id", id).Symbol("host", rig.Host(id)), isBad(id))
+					require.NoError(t, s.At(in.Ctx, rig.Time(id)))
+				})
+				l.run(15 * time.Second)
+				require.Empty(t, slices.DeleteFunc(l.finish(), isBad))
+			})
+		})
+	}
+}
+
+func TestLastingFaultThatTheServerDoesNotExplainMeetsTheTargets(t *testing.T) {
+	rig.Heavy(t)
+	inIncident(t, slowLink, func(t *testing.T, in *incident) {
+		const seconds = 60
+		in.refuseIf(func(row qwp.Row) bool { return row.Table == brokenTable }, qwptest.Action{Reject: qwp.StatusSchemaMismatch})
+		bad := share(10)
+		l := in.loadSender("", in.mismatched(bad))
+		l.run(seconds * time.Second)
+		require.LessOrEqual(t, in.Stats().Connections, int64(2*seconds))
+		require.LessOrEqual(t, len(in.archives()), seconds)
+		l.finish()
+		require.Less(t, l.slowest(3*time.Second, not(bad)), 2*time.Second)
+	})
 }
 
 func TestFixOfTheProgramCostsNoGoodBatch(t *testing.T) {
