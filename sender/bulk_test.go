@@ -25,7 +25,7 @@ import (
 	"github.com/qferry/qferry/sender"
 )
 
-// plainRow has only what can be written a run at a time.
+// plainRow has the commonest types.
 type plainRow struct {
 	Sym   string              `qdb:"sym,symbol"`
 	Tag   *string             `qdb:"tag,symbol"`

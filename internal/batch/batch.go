@@ -102,9 +102,19 @@ func (b *Batch) Add(r *Row) error {
 	t := b.last
 	if r.reshaped || !r.started || b.planned != r || r.n != len(t.plan) {
 		var err error
-		if t, err = b.prepare(r); err != nil {
+		t, err = b.tableOf(r)
+		if err != nil {
 			return err
 		}
+		if !t.follows(r.cells[:r.n]) {
+			if b.addLoose(t, r) {
+				return nil
+			}
+			if err := b.replan(t, r.cells[:r.n]); err != nil {
+				return err
+			}
+		}
+		b.expect(r)
 	}
 	size := 0
 	if n := b.symbols.findShort(r.cells, t.symbols); n < len(t.symbols) || b.own || len(t.others) > 0 || !b.fits(t, t.owed+t.rowSize) {
@@ -135,49 +145,53 @@ func (b *Batch) grow(t *table, rows, size int) {
 	b.rows, b.size = b.rows+rows, b.size+size
 }
 
-// prepare is the slow start of Add: it finds the row's table and plans its cells.
-func (b *Batch) prepare(r *Row) (*table, error) {
-	if b.planned = nil; !r.started {
+// tableOf checks what does not depend on a row's columns, and returns its table.
+func (b *Batch) tableOf(r *Row) (*table, error) {
+	b.planned = nil
+	if !r.started {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidRow, errNoTable)
 	}
 	if r.fault != nil {
 		return nil, invalid(r.table, r.faultColumn, r.fault)
 	}
-	byValue, err := b.checkGaps(r)
-	if err != nil {
-		return nil, err
+	if b.gaps != 0 {
+		if err := b.checkGaps(r); err != nil {
+			return nil, err
+		}
 	}
-	t, err := b.table(r.table)
-	if cells := r.cells[:r.n]; err == nil && (r.n == 0 || !t.follows(cells)) {
-		err = b.replan(t, cells)
-		b.checkShadow(t, cells)
+	if r.table != "" && identical(b.last.asked, r.table) {
+		return b.last, nil
 	}
-	if err == nil && !byValue {
-		b.planned, r.reshaped = r, false
-	}
-	return t, err
+	return b.turnTo(r.table)
 }
 
-func (b *Batch) table(name string) (*table, error) {
-	t := b.last
-	if name != "" && same(t.asked, name) {
-		return t, nil
+// expect notes that r follows the plan of b.last, so that its next row needs no checks if it
+// has the same shape.
+func (b *Batch) expect(r *Row) {
+	if b.gaps == 0 || !b.gapsDependOnValues(r) {
+		b.planned = r
+		r.reshaped = false
 	}
-	if t = t.next; t == nil || !same(t.asked, name) {
-		t = b.tables.spelt[name]
-	}
+}
+
+// turnTo makes the table of that name b.last, and returns it.
+func (b *Batch) turnTo(name string) (*table, error) {
+	t := b.tables.find(name)
 	if t == nil {
 		if err := wire.CheckTableName(name, b.MaxNameLen); err != nil {
 			return nil, invalid(name, "", err)
 		}
-		if len(b.tables.spelt) > 4*maxTables {
-			b.forgetIdleTables()
+		if len(b.tables.values) > 4*maxTables {
+			b.tables.forget(func(t *table) bool { return t.rows == 0 })
 		}
 		t = b.tables.add(name, func() *table { return new(table) })
 		t.owed += max(0, len(name)-t.nameSize)
 		t.nameSize = max(t.nameSize, len(name))
 	}
-	b.noteOrder()
-	t.asked, b.last.next, b.last = name, t, t
+	if t != b.last {
+		b.noteOrder()
+		b.last = t
+	}
+	t.asked = name
 	return t, nil
 }

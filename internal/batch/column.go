@@ -14,24 +14,18 @@ var le = binary.LittleEndian
 // exceptions: a BOOLEAN takes a byte, a timestamp is plain, and a decimal is 32
 // bytes followed by its own scale.
 type column struct {
-	data []byte
-	ends []byte // of strings and binaries, as u32 offsets
+	data    []byte
+	present presence
+	layout
+	seen      int // the table's serial when it was last looked up
+	beforeRow int // the length of data before the latest loose row
+	id        int // differs from those of the table's other columns
 
-	name string
-	kind kind
-	next *column // what followed it last time
-	seen int     // the table's serial when it was last looked up
-
-	// Which rows have a value is noted run by run, not row by row.
-	count   int    // values
-	covered int    // rows accounted for
-	nulls   []byte // the wire's bitmap, up to the last null
-
-	dict         *dictionary // of this block alone, if the shared one is full
-	whole, scale int         // the most digits that a decimal has before and after its point
+	name    string
+	ends    []byte      // of strings and binaries, as u32 offsets
+	dict    *dictionary // of this block alone, if the shared one is full
+	decimal decimalRange
 }
-
-const decimalSize = 33
 
 // width returns the bytes that a value takes in column.data, or 0 if that varies.
 func (k kind) width() int {
@@ -50,23 +44,12 @@ func (k kind) width() int {
 }
 
 func (c *column) reset() {
-	c.data, c.ends, c.nulls = c.data[:0], c.ends[:0], c.nulls[:0]
-	c.count, c.covered, c.whole, c.scale = 0, 0, 0, 0
+	c.data, c.ends = c.data[:0], c.ends[:0]
+	c.present.reset()
+	c.decimal = decimalRange{}
 	if c.dict != nil {
 		c.dict.Truncate(0)
 	}
-}
-
-// present notes that rows from up to to have values, and those before them that
-// are not accounted for have none.
-func (c *column) present(from, to int) {
-	for ; c.covered < from; c.covered++ {
-		for len(c.nulls) <= c.covered/8 {
-			c.nulls = append(c.nulls, 0)
-		}
-		c.nulls[c.covered/8] |= 1 << (c.covered % 8)
-	}
-	c.count, c.covered = c.count+to-from, to
 }
 
 // room returns the n bytes that follow c.data, to be stored to before c.data is
@@ -78,25 +61,38 @@ func (c *column) room(n int) []byte {
 	return c.data[len(c.data) : len(c.data)+n]
 }
 
-// admit reports whether a decimal can share a scale with the column's others.
-func (c *column) admit(value []byte) bool {
-	scale := int(value[decimalSize-1])
-	whole := max(c.whole, wire.ReadInt256(value).Digits()-scale)
-	if scale = max(scale, c.scale); whole+scale > wire.DecimalDigits(byte(c.kind.typ())) {
-		return false
+// putWord appends the low width bytes of word.
+func (c *column) putWord(word uint64, width int) {
+	n := len(c.data)
+	c.data = le.AppendUint64(c.data, word)[:n+width]
+}
+
+// offsetSize is that of an element of column.ends.
+const offsetSize = 4
+
+// endValue notes that a string or binary ends where c.data does.
+func (c *column) endValue() { c.ends = le.AppendUint32(c.ends, uint32(len(c.data))) }
+
+// putLarge appends a value that a Row has staged in its scratch.
+func (c *column) putLarge(value []byte) {
+	c.data = append(c.data, value...)
+	if c.kind.typ() == qwp.TypeBinary {
+		c.endValue()
 	}
-	c.whole, c.scale = whole, scale
-	return true
+}
+
+// putString appends a VARCHAR.
+func (c *column) putString(text string) {
+	c.data = append(c.data, text...)
+	c.endValue()
 }
 
 // encode appends the column's data for a block of rows rows.
 func (c *column) encode(dst []byte, rows int, ownDictionary bool) []byte {
-	if c.count == rows && !c.hasTopGeohash() {
+	if c.present.count == rows && !c.hasTopGeohash() {
 		dst = append(dst, 0)
 	} else {
-		c.present(rows, rows)
-		dst = append(append(dst, 1), c.nulls...)
-		dst = append(dst, make([]byte, (rows+7)/8-len(c.nulls))...)
+		dst = c.present.appendNulls(append(dst, 1), rows)
 	}
 	switch t := c.kind.typ(); t {
 	case qwp.TypeTimestamp, qwp.TypeTimestampNanos:
@@ -122,7 +118,7 @@ func (c *column) hasTopGeohash() bool {
 	if c.kind.typ() != qwp.TypeGeohash || c.kind.param()%8 != 0 {
 		return false
 	}
-	for value := range slices.Chunk(c.data, c.kind.width()) {
+	for value := range slices.Chunk(c.data, int(c.width)) {
 		var hash [8]byte
 		copy(hash[:], value)
 		if wire.GeohashNeedsBitmap(le.Uint64(hash[:]), c.kind.param()) {
@@ -139,22 +135,6 @@ func packBits(dst, values []byte) []byte {
 			packed |= v << i
 		}
 		dst = append(dst, packed)
-	}
-	return dst
-}
-
-// alignDecimals brings decimals to their largest scale, which loses nothing.
-func alignDecimals(dst, values []byte, width int) []byte {
-	var scale byte
-	for v := range slices.Chunk(values, decimalSize) {
-		scale = max(scale, v[decimalSize-1])
-	}
-	dst = append(dst, scale)
-	for v := range slices.Chunk(values, decimalSize) {
-		aligned, _ := wire.ReadInt256(v).MulPow10(int(scale - v[decimalSize-1])) // admit saw that it fits
-		for _, word := range aligned[:width/8] {
-			dst = le.AppendUint64(dst, word)
-		}
 	}
 	return dst
 }

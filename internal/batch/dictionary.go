@@ -63,6 +63,15 @@ func newDictionary(l symbols.List) *dictionary {
 	return d
 }
 
+// indexSize returns the bytes that the buckets take. d may be nil.
+func (d *dictionary) indexSize() int64 {
+	const bucketSize = 24
+	if d == nil {
+		return 0
+	}
+	return int64(len(d.buckets)) * bucketSize
+}
+
 // find returns the code of text, or 0.
 func (d *dictionary) find(text string) code { return d.probe(text).code }
 
@@ -179,8 +188,7 @@ func (d *dictionary) crowded() bool {
 }
 
 func (d *dictionary) bucketOf(id int) *bucket {
-	text := d.Text(id)
-	return d.probe(unsafe.String(unsafe.SliceData(text), len(text))) // a view, to spare a copy
+	return d.probe(asText(d.Text(id)))
 }
 
 func (d *dictionary) index(id int) {

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"unsafe"
 
 	"github.com/stretchr/testify/require"
 
@@ -21,7 +20,7 @@ import (
 // each table. Every frame must keep to its bound and the limit, continue the
 // dictionary, and decode to just the rows that were taken.
 func FuzzBatch(f *testing.F) {
-	for seed := range uint64(30) {
+	for seed := range uint64(100) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, seed uint64) {
@@ -30,6 +29,7 @@ func FuzzBatch(f *testing.F) {
 			Limit: pick(h, 200, 600, 4000, 1<<20), MaxNameLen: qwp.MaxNameLen, MaxSymbols: pick(h, 0, 5, 200, 1<<20),
 		}, symbols.List{})
 		h.drift = pick(h, 2, 10, 100)
+		h.loose = h.IntN(2) == 0
 		for range 300 {
 			switch n := h.IntN(100); {
 			case n < 1:
@@ -64,10 +64,12 @@ type history struct {
 	dict  symbols.List // the slot's
 	want  map[string][]qwp.Row
 
-	drift int // one row in so many changes shape
-	table string
-	names []string
-	kinds []int
+	drift      int  // one row in so many changes shape
+	validTexts bool // all texts are UTF-8
+	loose      bool // each row has some of the shape's columns, in any order
+	table      string
+	names      []string
+	kinds      []int
 }
 
 func pick[T any](h *history, from ...T) T { return from[h.IntN(len(from))] }
@@ -83,12 +85,14 @@ const notUTF8 = "\xff"
 
 func (h *history) text() string {
 	switch n := h.IntN(200); {
-	case n == 0:
+	case n == 0 && !h.validTexts:
 		return strings.Repeat("x", h.IntN(40)) + notUTF8
 	case n == 1:
 		return strings.Repeat("é", h.IntN(400))
-	case n < 60:
+	case n < 30:
 		return fmt.Sprint(h.IntN(1000))
+	case h.loose: // a loose row's symbols must be known
+		return pick(h, "buy", "sell", "", "é")
 	}
 	return "abcdefghijklmnopqrstuvwxyz"[:h.IntN(20)]
 }
@@ -151,6 +155,10 @@ func (h *history) randomRow() (row qwp.Row, bad bool) {
 		}
 		row.Fields = append(row.Fields, qwp.Field{Name: name, Value: v})
 	}
+	if h.loose && h.IntN(h.drift) < 50 {
+		h.Shuffle(len(row.Fields), func(i, j int) { row.Fields[i], row.Fields[j] = row.Fields[j], row.Fields[i] })
+		row.Fields = row.Fields[:h.IntN(len(row.Fields)+1)]
+	}
 	row.Timestamp = qwp.TimestampValue(h.Int64N(1000))
 	if h.IntN(2*h.drift) == 0 {
 		row.Timestamp = pick(h, qwp.Value{}, qwp.TimestampNanosValue(7))
@@ -164,6 +172,11 @@ func (h *history) randomRow() (row qwp.Row, bad bool) {
 		row.Fields = append(row.Fields, qwp.Field{Name: "twice", Value: one}, qwp.Field{Name: "TWICE", Value: one})
 	case 3:
 		row.Timestamp = qwp.TimestampValue(-1)
+	case 4:
+		row.Fields = append(row.Fields, qwp.Field{}) // null, and with no name
+	case 5:
+		row.Fields = append(row.Fields, row.Fields...)
+		return row, len(row.Fields) > 0 || badValues(row)
 	default:
 		return row, badValues(row)
 	}
@@ -210,71 +223,6 @@ func (h *history) add(r *batch.Row, row qwp.Row, bad bool) {
 func (h *history) took(row qwp.Row) {
 	table := strings.ToLower(row.Table)
 	h.want[table] = append(h.want[table], row)
-}
-
-func vector[T any](h *history, name string, t qwp.Type, form batch.Form, values []T) batch.Vector {
-	size := unsafe.Sizeof(values[0])
-	v := batch.Vector{Name: name, Type: t, Form: form, Param: int(size), Base: unsafe.Pointer(&values[0]), Len: len(values), Stride: size}
-	if odds := pick(h, 0, 0, 1, 2, 10); odds > 0 {
-		for range values {
-			v.Nulls = append(v.Nulls, h.IntN(odds) == 0)
-		}
-	}
-	return v
-}
-
-// addRuns writes columns as package writer does.
-func (h *history) addRuns() {
-	n := 1 + h.IntN(40)
-	longs, times, texts, indexes := make([]int64, n), make([]int64, n), make([]string, n), make([]int32, n)
-	for i := range n {
-		longs[i], times[i], texts[i], indexes[i] = h.Int64(), h.Int64N(200)-1, h.text(), h.Int32N(int32(n))
-	}
-	table, vectors := pick(h, "t", "OTHER"), []batch.Vector{
-		vector(h, "c2", qwp.TypeLong, batch.FormFixed, longs),
-		vector(h, "c4", qwp.TypeSymbol, batch.FormString, texts),
-		vector(h, "C5", qwp.TypeSymbol, batch.FormIndex, indexes),
-		vector(h, "c6", qwp.TypeVarchar, batch.FormString, texts),
-		vector(h, "", qwp.TypeTimestamp, batch.FormFixed, times),
-	}
-	vectors[2].Dictionary, vectors[4].Designated = texts, true
-	model := func(i int) (row qwp.Row, bad bool) {
-		row.Table = table
-		for k, v := range []qwp.Value{
-			qwp.LongValue(longs[i]), qwp.SymbolValue(texts[i]), qwp.SymbolValue(texts[indexes[i]]),
-			qwp.VarcharValue(texts[i]), qwp.TimestampValue(times[i]),
-		} {
-			switch vec := vectors[k]; {
-			case vec.Nulls != nil && vec.Nulls[i]:
-			case vec.Designated:
-				row.Timestamp, bad = v, times[i] < 0
-			default:
-				row.Fields = append(row.Fields, qwp.Field{Name: vec.Name, Value: v})
-			}
-		}
-		return row, bad || badValues(row)
-	}
-	inRuns := h.batch.StartRuns(table, vectors, n)
-	for i := 0; i < n; {
-		took := 0
-		if inRuns {
-			took = h.batch.AddRun(vectors, nil, i, n-i, pick(h, 300, math.MaxInt))
-		}
-		if took == 0 {
-			row, bad := model(i)
-			h.rows[0].Stage(table, vectors, nil, i)
-			h.add(&h.rows[0], row, bad)
-			i++
-		}
-		for end := i + took; i < end; i++ {
-			row, bad := model(i)
-			require.False(h.t, bad, "took %v", row)
-			h.took(row)
-		}
-		if h.IntN(20) == 0 {
-			h.flush(math.MaxInt)
-		}
-	}
 }
 
 // flush moves up to n frames out of the batch.

@@ -3,31 +3,58 @@ package batch
 import (
 	"maps"
 	"strings"
-	"unsafe" // for a size only
 
+	"github.com/qferry/qferry/internal/symbols"
 	"github.com/qferry/qferry/internal/wire"
 )
 
-// names finds tables or columns in any letter case. The folded names are kept
-// apart, as one can be longer than the name that was checked.
+// names finds tables or columns in any letter case. It goes by content, so a name that a
+// decoder has just allocated is found as quickly as a constant. The zero value is empty.
 type names[T any] struct {
-	spelt  map[string]*T // by every spelling that has passed its check
+	spellings *dictionary // all that have passed their check
+	values    []*T        // by the id of a spelling
+	// The folded names are kept apart, as one can be longer than the name that was checked.
 	folded map[string]*T
 }
 
-// add notes a spelling. Only if the name is new in every case does it call create.
-func (n *names[T]) add(name string, create func() *T) *T {
-	if n.spelt == nil {
-		n.spelt, n.folded = map[string]*T{}, map[string]*T{}
+// find returns what has this spelling, or nil.
+func (n *names[T]) find(name string) *T {
+	if n.spellings == nil {
+		return nil
 	}
-	name = strings.Clone(name) // it may be a small part of a large string
-	folded := wire.Fold(name)
+	code := n.spellings.find(name)
+	if code == 0 {
+		return nil
+	}
+	return n.values[code.id()]
+}
+
+// add notes a spelling that find did not find. Only if the name is new in every case
+// does it call create.
+func (n *names[T]) add(name string, create func() *T) *T {
+	if n.spellings == nil {
+		n.spellings = newDictionary(symbols.List{})
+	}
+	if n.folded == nil {
+		n.folded = map[string]*T{}
+	}
+	folded := wire.Fold(strings.Clone(name)) // name may be a small part of a large string
 	v := n.folded[folded]
 	if v == nil {
 		v = create()
+		n.folded[folded] = v
 	}
-	n.spelt[name], n.folded[folded] = v, v
+	n.spellings.insert(name)
+	n.values = append(n.values, v)
 	return v
+}
+
+// forget removes all spellings, and the values that idle picks. The others can still be
+// reached through add.
+func (n *names[T]) forget(idle func(*T) bool) {
+	n.spellings = nil
+	n.values = nil
+	maps.DeleteFunc(n.folded, func(_ string, v *T) bool { return idle(v) })
 }
 
 // maxKept is about the most memory that an empty batch keeps for rows to come.
@@ -38,26 +65,14 @@ const maxKept = 64 << 20
 func (b *Batch) shed() {
 	var kept int64
 	for _, t := range b.tables.folded {
-		kept += int64(8*cap(t.pending) + cap(t.designated.data))
+		kept += int64(8*cap(t.pending)+cap(t.designated.data)) + t.known.spellings.indexSize()
 		for _, c := range t.known.folded {
-			kept += int64(cap(c.data) + cap(c.ends))
-			if c.dict != nil {
-				kept += int64(len(c.dict.buckets)) * int64(unsafe.Sizeof(bucket{}))
-			}
+			kept += int64(cap(c.data)+cap(c.ends)) + c.dict.indexSize()
 		}
 	}
-	if b.passed = 0; kept > maxKept {
+	b.passed = 0
+	if kept > maxKept {
 		b.tables, b.last, b.planned = names[table]{}, &table{}, nil
 		clear(b.active[:cap(b.active)])
 	}
-}
-
-// forgetIdleTables bounds the names that are remembered.
-func (b *Batch) forgetIdleTables() {
-	idle := func(_ string, t *table) bool {
-		t.next = nil
-		return t.rows == 0
-	}
-	maps.DeleteFunc(b.tables.spelt, idle)
-	maps.DeleteFunc(b.tables.folded, idle)
 }

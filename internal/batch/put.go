@@ -63,10 +63,10 @@ func (b *Batch) measure(t *table, r *Row) (size, at int, err error) {
 		case s.op == opString && len(c.text) <= b.Limit && !validText(c.text):
 			return 0, i, errUTF8
 		case s.op == opString:
-			size += min(len(c.text), b.Limit) + 4
+			size += min(len(c.text), b.Limit) + offsetSize
 		case s.width == 0:
-			size += min(len(r.bytesOf(c)), b.Limit) + 4
-		case s.width == decimalSize && !s.column.admit(r.bytesOf(c)):
+			size += min(len(r.bytesOf(c)), b.Limit) + offsetSize
+		case s.width == decimalSize && !s.column.decimal.admit((*[decimalSize]byte)(r.bytesOf(c)), s.kind.typ()):
 			return 0, i, errBlockFull
 		}
 		if size > b.Limit {
@@ -152,14 +152,10 @@ func (t *table) spread() {
 func (t *table) putOthers(r *Row) {
 	for _, i := range t.others {
 		s, c := &t.plan[i], &r.cells[i]
-		col := s.column
 		if s.op == opString {
-			col.data = append(col.data, c.text...)
+			s.column.putString(c.text)
 		} else {
-			col.data = append(col.data, r.bytesOf(c)...)
-		}
-		if s.op == opString || s.kind.typ() == qwp.TypeBinary {
-			col.ends = le.AppendUint32(col.ends, uint32(len(col.data)))
+			s.column.putLarge(r.bytesOf(c))
 		}
 	}
 }
@@ -196,7 +192,7 @@ func (b *Batch) makeRoom(t *table, r *Row, n int, why error) error {
 		b.hold()
 	case errors.Is(why, errBlockFull) && t.rows > 0:
 		b.closeBlock(t)
-	case errors.Is(why, errBlockFull) && t.plan[n].column.whole+t.plan[n].column.scale > 0:
+	case errors.Is(why, errBlockFull) && t.plan[n].column.decimal != (decimalRange{}):
 		t.restart() // what stands in its way is from a row that was taken back
 	case why == nil && b.rows > 0:
 		b.hold()

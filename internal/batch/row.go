@@ -7,6 +7,7 @@ import (
 	"math"
 	"math/big"
 	"net/netip"
+	"slices"
 	"time"
 	"unicode/utf16"
 	"unsafe"
@@ -181,8 +182,13 @@ func (r *Row) Time(name string, t qwp.Type, v time.Time) {
 // UUID stages a UUID.
 func (r *Row) UUID(name string, v [16]byte) {
 	start := len(r.scratch)
-	r.scratch = le.AppendUint64(le.AppendUint64(r.scratch, binary.BigEndian.Uint64(v[8:])), binary.BigEndian.Uint64(v[:8]))
+	r.scratch = appendUUID(r.scratch, &v)
 	r.large(name, kind(qwp.TypeUUID), start)
+}
+
+func appendUUID(dst []byte, v *[16]byte) []byte {
+	dst = le.AppendUint64(dst, binary.BigEndian.Uint64(v[8:]))
+	return le.AppendUint64(dst, binary.BigEndian.Uint64(v[:8]))
 }
 
 // IPv4 stages an IPv4. The zero Addr is null.
@@ -233,12 +239,13 @@ func (r *Row) words(name string, v [4]uint64) {
 	r.large(name, kind(qwp.TypeLong256), start)
 }
 
+const maxGeohashBits = 60
+
 // Geohash stages a GEOHASH of the given precision.
 func (r *Row) Geohash(name string, hash uint64, bits int) {
-	const maxBits = 60
 	switch {
-	case bits < 1 || bits > maxBits:
-		r.fail(name, fmt.Errorf("a geohash has 1 to %d bits, not %d", maxBits, bits))
+	case bits < 1 || bits > maxGeohashBits:
+		r.fail(name, fmt.Errorf("a geohash has 1 to %d bits, not %d", maxGeohashBits, bits))
 	case hash>>bits != 0:
 		r.fail(name, fmt.Errorf("geohash %#x has more than %d bits", hash, bits))
 	default:
@@ -252,8 +259,14 @@ func (r *Row) Decimal(name string, t qwp.Type, v qwp.Decimal) {
 		r.fail(name, err)
 		return
 	}
+	unscaled := wire.Int256(v.Words())
+	r.unscaled(name, t, &unscaled, v.Scale())
+}
+
+func (r *Row) unscaled(name string, t qwp.Type, v *wire.Int256, scale int) {
 	start := len(r.scratch)
-	r.scratch = append(wire.Int256(v.Words()).Append(r.scratch), byte(v.Scale()))
+	r.scratch = slices.Grow(r.scratch, decimalSize)[:start+decimalSize]
+	putDecimal((*[decimalSize]byte)(r.scratch[start:]), v, scale)
 	r.large(name, kind(t), start)
 }
 

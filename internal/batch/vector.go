@@ -1,11 +1,6 @@
 package batch
 
 import (
-	"fmt"
-	"math"
-	"math/big"
-	"net/netip"
-	"time"
 	"unsafe"
 
 	"github.com/qferry/qferry/qwp"
@@ -14,7 +9,7 @@ import (
 // A Form is the Go type of a vector's elements.
 type Form uint8
 
-// The forms. Those before FormInt can be appended a run at a time.
+// The forms.
 const (
 	FormFixed       Form = iota + 1 // bool, int8 to int64, float32 or float64, of just the wire type's width
 	FormString                      // a SYMBOL or VARCHAR
@@ -34,6 +29,8 @@ const (
 	FormArray2D                     // [][]float64
 	FormArray3D                     // [][][]float64
 	FormArray                       // []float64, with its shape in Shapes
+	FormOffsets                     // an offset of Param bytes into Bytes; the next element is where the value ends
+	FormUnscaled                    // a decimal of Scale, as a little-endian integer of Param bytes: 16 or 32
 )
 
 // A Vector locates one column's values in memory: the elements of a slice, or
@@ -55,9 +52,16 @@ type Vector struct {
 	// Hops lead from there to the value, if it may be null.
 	Hops []Hop
 
-	Nulls      []bool
+	Nulls []bool
+	// Validity is a bitmap as Arrow has one, or nil. Value i is null unless bit
+	// FirstBit+i is set.
+	Validity []byte
+	FirstBit int
+
 	Dictionary []string
 	Shapes     [][]int
+	Bytes      []byte
+	Scale      int
 }
 
 // A Hop leads through a pointer, or into a struct with a validity flag.
@@ -67,15 +71,34 @@ type Hop struct {
 	Offset  uintptr // of what comes next, in the pointer's target or in the struct
 }
 
+// element returns the address of element i, where any hops start.
+func (v *Vector) element(base unsafe.Pointer, i int) unsafe.Pointer {
+	if v.Base != nil {
+		base = v.Base
+	}
+	return unsafe.Add(base, uintptr(i)*v.Stride+v.Offset)
+}
+
+// follow returns the address of the value that an element leads to, which must not be null.
+func follow(element unsafe.Pointer, hops []Hop) unsafe.Pointer {
+	for _, h := range hops {
+		if h.Pointer {
+			element = *(*unsafe.Pointer)(element)
+		}
+		element = unsafe.Add(element, h.Offset)
+	}
+	return element
+}
+
 // at returns the address of value i, or nil if that is null.
 func (v *Vector) at(base unsafe.Pointer, i int) unsafe.Pointer {
 	if v.Nulls != nil && v.Nulls[i] {
 		return nil
 	}
-	if v.Base != nil {
-		base = v.Base
+	if bit := uint(v.FirstBit + i); v.Validity != nil && v.Validity[bit/8]>>(bit%8)&1 == 0 {
+		return nil
 	}
-	p := unsafe.Add(base, uintptr(i)*v.Stride+v.Offset)
+	p := v.element(base, i)
 	for _, h := range v.Hops {
 		if h.Pointer {
 			p = *(*unsafe.Pointer)(p)
@@ -91,9 +114,22 @@ func (v *Vector) at(base unsafe.Pointer, i int) unsafe.Pointer {
 	return p
 }
 
+// kind returns the kind of v's values. An invalid value may have another.
 func (v *Vector) kind() kind {
-	if v.Designated {
+	switch {
+	case v.Designated:
 		return kind(v.Type) | designatedKind
+	case v.Form == FormGeohash:
+		return kindOf(v.Type, min(max(v.Param, 1), maxGeohashBits))
+	case v.Form >= FormArray1D && v.Form <= FormArray3D:
+		return kindOf(v.Type, 1+int(v.Form-FormArray1D))
+	case v.Form == FormArray:
+		for i, shape := range v.Shapes {
+			if len(shape) > 0 && v.at(nil, i) != nil {
+				return kindOf(v.Type, min(len(shape), maxRank))
+			}
+		}
+		return kindOf(v.Type, 1)
 	}
 	return kind(v.Type)
 }
@@ -111,101 +147,19 @@ func load(p unsafe.Pointer, width int) uint64 {
 	return *(*uint64)(p)
 }
 
-// Stage makes r row i of the vectors.
-func (r *Row) Stage(table string, vectors []Vector, base unsafe.Pointer, i int) {
-	r.Table(table)
-	for k := range vectors {
-		v := &vectors[k]
-		var p unsafe.Pointer
-		if base != nil && v.Hops == nil { // a plain field, which is the case to be quick about
-			p = unsafe.Add(base, uintptr(i)*v.Stride+v.Offset)
-		} else {
-			p = v.at(base, i)
-		}
-		switch {
-		case p == nil && v.Designated: // the server's time
-		case p == nil:
-			r.Null(v.Name)
-		case v.Form == FormString:
-			r.add(v.Name, kind(v.Type)).text = *(*string)(p)
-		case v.Form == FormFixed && !v.Designated:
-			r.add(v.Name, kind(v.Type)).bits = load(p, v.Param)
-		case v.Form == FormFixed:
-			r.atTicks(v.Type, *(*int64)(p))
-		case v.Designated && v.Type == qwp.TypeTimestamp:
-			r.At(*(*time.Time)(p))
-		case v.Designated:
-			r.AtNano(*(*time.Time)(p))
-		default:
-			r.stage(v.Name, v, p, i)
-		}
-	}
-}
-
-// StageValue stages the one value at base, which v describes, as the column name.
-// v must not be the designated timestamp.
-func (r *Row) StageValue(name string, v *Vector, base unsafe.Pointer) {
-	switch p := v.Locate(base); {
-	case p == nil:
-		r.Null(name)
-	case v.Form == FormString:
-		r.add(name, kind(v.Type)).text = *(*string)(p)
-	case v.Form == FormFixed:
-		r.add(name, kind(v.Type)).bits = load(p, v.Param)
-	default:
-		r.stage(name, v, p, 0)
-	}
-}
-
 // Locate returns the address of the one value that base leads to, or nil if that
 // is null.
 func (v *Vector) Locate(base unsafe.Pointer) unsafe.Pointer { return v.at(base, 0) }
 
-// Refuse makes the row invalid because of a column's value.
-func (r *Row) Refuse(name string, cause error) { r.fail(name, cause) }
-
-// stage is Stage for the forms that are less common.
-func (r *Row) stage(name string, v *Vector, p unsafe.Pointer, i int) {
-	switch v.Form {
-	case FormIndex:
-		if n := int(*(*int32)(p)); n < len(v.Dictionary) {
-			r.Symbol(name, v.Dictionary[n])
-		} else {
-			r.fail(name, fmt.Errorf("index %d is beyond the dictionary's %d entries", n, len(v.Dictionary)))
-		}
-	case FormTime:
-		r.Time(name, v.Type, *(*time.Time)(p))
-	case FormInt:
-		r.Int(name, v.Type, int64(*(*int)(p)))
-	case FormUint:
-		n := load(p, v.Param)
-		if n > math.MaxInt64 {
-			r.fail(name, fmt.Errorf("%d is too large for a LONG", n))
-		}
-		r.small(name, v.Type, n)
-	case FormRune:
-		r.Char(name, *(*rune)(p))
-	case FormUUID:
-		r.UUID(name, *(*[16]byte)(p))
-	case FormAddr:
-		r.IPv4(name, *(*netip.Addr)(p))
-	case FormBytes:
-		r.Binary(name, *(*[]byte)(p))
-	case FormBig:
-		r.Long256(name, (*big.Int)(p))
-	case FormGeohash:
-		r.Geohash(name, *(*uint64)(p), v.Param)
-	case FormDecimal:
-		r.Decimal(name, v.Type, *(*qwp.Decimal)(p))
-	case FormDecimalText:
-		r.DecimalText(name, *(*string)(p))
-	case FormArray1D:
-		r.Array1D(name, *(*[]float64)(p))
-	case FormArray2D:
-		r.Array2D(name, *(*[][]float64)(p))
-	case FormArray3D:
-		r.Array3D(name, *(*[][][]float64)(p))
-	case FormArray:
-		r.Array(name, v.Shapes[i], *(*[]float64)(p))
+// span returns the bytes of the FormOffsets value at p. It reports false if the offsets do
+// not lie within v.Bytes.
+func (v *Vector) span(p unsafe.Pointer) ([]byte, bool) {
+	from, to := load(p, v.Param), load(unsafe.Add(p, v.Param), v.Param)
+	if from > to || to > uint64(len(v.Bytes)) {
+		return nil, false
 	}
+	return v.Bytes[from:to], true
 }
+
+// asText views bytes as a string, for as long as a call lasts. That spares a copy.
+func asText(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }

@@ -116,10 +116,6 @@ func (h *Handle) end(ctx context.Context, bulk bool) (err error) {
 // ErrMidRow refuses a whole row, or many, while one is being built.
 var ErrMidRow = fmt.Errorf("%w: the row started with Table has not been ended", batch.ErrInvalidRow)
 
-// maxRun is how many rows are appended at a time. It keeps their structs in the
-// processor's cache from one column to the next, and Close from waiting long.
-const maxRun = 1024
-
 // Write appends n rows of the vectors, and returns how many it took.
 func (h *Handle) Write(ctx context.Context, table string, vectors []batch.Vector, base unsafe.Pointer, n int) (int, error) {
 	ticket, alone := h.guard.claim(callClaim)
@@ -141,10 +137,10 @@ func (h *Handle) Write(ctx context.Context, table string, vectors []batch.Vector
 		return 0, err
 	}
 	inRuns := c.batch.StartRuns(table, vectors, n)
-	for i, pause := 0, maxRun; i < n; {
-		if i >= pause {
+	for i, pause := 0, batch.MaxRun; i < n; {
+		if i >= pause { // so that Close does not wait long
 			c.mu.Unlock()
-			pause = i + maxRun
+			pause = i + batch.MaxRun
 			c.mu.Lock()
 			if err := await.Context(ctx).Err(); err != nil {
 				return i, err
@@ -155,7 +151,7 @@ func (h *Handle) Write(ctx context.Context, table string, vectors []batch.Vector
 		}
 		took := 0
 		if inRuns {
-			took = c.batch.AddRun(vectors, base, i, min(n-i, maxRun, c.opts.flushRows-c.batch.Len()), c.opts.flushBytes-c.batch.Size())
+			took = c.batch.AddRun(vectors, base, i, min(n-i, c.opts.flushRows-c.batch.Len()), c.opts.flushBytes-c.batch.Size())
 		}
 		if took == 0 {
 			h.row.Stage(table, vectors, base, i)

@@ -1,100 +1,9 @@
 package batch
 
 import (
-	"encoding/binary"
 	"slices"
-	"time"
 	"unsafe"
-
-	"github.com/qferry/qferry/qwp"
 )
-
-// A runPutter stores stretches of values.
-type runPutter struct {
-	*Batch
-	room    int // left for texts
-	entries int // the size of new symbols
-}
-
-// put stores n values that start at p, and returns how many were in order.
-func (r *runPutter) put(v *Vector, k int, col *column, p unsafe.Pointer, n int) int {
-	switch {
-	case v.Form == FormFixed:
-		return putFixed(v, col, p, n)
-	case v.Form == FormTime:
-		return putTimes(v, col, p, n)
-	case v.Form == FormIndex:
-		return r.putIndexes(v, &r.run.ids[k], col, unsafe.Slice((*int32)(p), n))
-	case v.Type == qwp.TypeSymbol:
-		return r.putSymbols(col, p, v.Stride, n)
-	}
-	return r.putStrings(col, p, v.Stride, n)
-}
-
-var littleEndian = binary.NativeEndian.Uint16([]byte{1, 0}) == 1
-
-func putFixed(v *Vector, col *column, p unsafe.Pointer, n int) int {
-	width, stride := v.Param, v.Stride
-	if v.Designated {
-		end := designatedEnd(v.Type)
-		for i := range n {
-			if *(*uint64)(unsafe.Add(p, uintptr(i)*stride)) >= end {
-				return i
-			}
-		}
-	}
-	switch {
-	case stride == uintptr(width) && littleEndian:
-		col.data = append(col.data, unsafe.Slice((*byte)(p), n*width)...)
-	case width == 8:
-		out := col.room(8 * n)
-		col.data = col.data[:len(col.data)+len(out)]
-		for off := uintptr(0); len(out) >= 8; out, off = out[8:], off+stride {
-			le.PutUint64(out, *(*uint64)(unsafe.Add(p, off)))
-		}
-	default:
-		for i := range n {
-			le.PutUint64(col.room(8), load(unsafe.Add(p, uintptr(i)*stride), width))
-			col.data = col.data[:len(col.data)+width]
-		}
-	}
-	return n
-}
-
-func putTimes(v *Vector, col *column, p unsafe.Pointer, n int) int {
-	out, stride := col.room(8*n), v.Stride
-	micros := v.Designated && v.Type == qwp.TypeTimestamp
-	for i := range n {
-		var count int64
-		var ok bool
-		switch t := *(*time.Time)(unsafe.Add(p, uintptr(i)*stride)); {
-		case micros:
-			count, ok = designatedMicros(t)
-		case v.Designated:
-			count, ok = designatedNanos(t)
-		default:
-			count, ok = ticks(v.Type, t)
-		}
-		if !ok {
-			return i
-		}
-		le.PutUint64(out[8*i:8*i+8], uint64(count))
-	}
-	col.data = col.data[:len(col.data)+len(out)]
-	return n
-}
-
-func (r *runPutter) putStrings(col *column, p unsafe.Pointer, stride uintptr, n int) int {
-	for i := range n {
-		text := *(*string)(unsafe.Add(p, uintptr(i)*stride))
-		if r.room -= len(text); r.room < 0 || !validText(text) {
-			return i
-		}
-		col.data = append(col.data, text...)
-		col.ends = le.AppendUint32(col.ends, uint32(len(col.data)))
-	}
-	return n
-}
 
 // define returns the code of a text that the dictionary lacks, or 0.
 func (r *runPutter) define(text string) code {
@@ -116,11 +25,15 @@ type memo struct {
 	}
 }
 
-const memoBits = 10
+const (
+	memoBits = 10
+	// Multiplying by addressMixer spreads neighbouring addresses over the high bits.
+	addressMixer = 0x9E3779B97F4A7C15
+)
 
 func (m *memo) place(text string) (address uintptr, i uint64) {
 	address = uintptr(unsafe.Pointer(unsafe.StringData(text)))
-	return address, uint64(address) * 0x9E3779B97F4A7C15 >> (64 - memoBits)
+	return address, uint64(address) * addressMixer >> (64 - memoBits)
 }
 
 // put stores the codes of strings from the ith up to the first that it does not
