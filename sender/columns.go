@@ -19,15 +19,8 @@ import (
 // caller's slice, which may be reused once that returns.
 type Column struct{ v batch.Vector }
 
-// column describes a slice to the encoder. The unsafe pointer lets the loops
-// that write slices serve the fields of structs too.
 func column[T any](name string, t qwp.Type, form batch.Form, v []T) Column {
-	var element T
-	size := unsafe.Sizeof(element)
-	return Column{batch.Vector{
-		Name: name, Type: t, Form: form, Param: int(size),
-		Base: unsafe.Pointer(unsafe.SliceData(v)), Len: len(v), Stride: size,
-	}}
+	return Column{batch.VectorOf(name, t, form, v)}
 }
 
 // WithNulls returns the column with a null wherever nulls is true. It must be as

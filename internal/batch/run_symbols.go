@@ -5,10 +5,15 @@ import (
 	"unsafe"
 )
 
-// define returns the code of a text that the dictionary lacks, or 0.
-func (r *runPutter) define(text string) code {
+// codeOf returns the code of a text, which it defines if need be, or 0 if it cannot.
+func (r *runPutter) codeOf(text string) code {
+	if code := r.symbols.find(text); code != 0 {
+		return code
+	}
 	code, added, err := r.intern(nil, text)
-	if r.room, r.entries = r.room-added, r.entries+added; err != nil || r.room < 0 {
+	r.room -= added
+	r.entries += added
+	if err != nil || r.room < 0 {
 		return 0
 	}
 	return code
@@ -58,18 +63,18 @@ func (r *runPutter) putSymbols(col *column, p unsafe.Pointer, stride uintptr, n 
 	const patience = 128
 	for i, misses := 0, 0; i < n; i++ {
 		if misses < patience+i/2 {
-			if i, used = m.put(out, used, p, stride, i, n); i == n {
+			i, used = m.put(out, used, p, stride, i, n)
+			if i == n {
 				break
 			}
 		}
 		text := *(*string)(unsafe.Add(p, uintptr(i)*stride))
-		code := r.symbols.find(text)
+		code := r.codeOf(text)
 		if code == 0 {
-			if code = r.define(text); code == 0 {
-				return i
-			}
+			return i
 		}
-		if misses++; misses < patience+i/2 {
+		misses++
+		if misses < patience+i/2 {
 			address, at := m.place(text)
 			e := &m.entries[at]
 			e.address, e.size, e.code = address, uint64(len(text))+m.call, code
@@ -83,7 +88,7 @@ func (r *runPutter) putSymbols(col *column, p unsafe.Pointer, stride uintptr, n 
 
 func (r *runPutter) putIndexes(v *Vector, cache *[]code, col *column, indexes []int32) int {
 	// A dictionary far larger than the call would cost more to clear than to ask.
-	if size := len(v.Dictionary); len(*cache) == 0 && size/16 <= v.Len {
+	if size := v.entries(); len(*cache) == 0 && size/16 <= v.Len {
 		*cache = slices.Grow(*cache, size)[:size]
 		clear(*cache)
 	}
@@ -96,14 +101,13 @@ func (r *runPutter) putIndexes(v *Vector, cache *[]code, col *column, indexes []
 			i += n
 			continue
 		}
-		if index >= len(v.Dictionary) {
+		text, ok := v.entry(index)
+		if !ok {
 			return i
 		}
-		code := r.symbols.find(v.Dictionary[index])
+		code := r.codeOf(text)
 		if code == 0 {
-			if code = r.define(v.Dictionary[index]); code == 0 {
-				return i
-			}
+			return i
 		}
 		if index < len(codes) {
 			codes[index] = code

@@ -66,11 +66,12 @@ func (r *Row) Refuse(name string, cause error) { r.fail(name, cause) }
 func (r *Row) stage(name string, v *Vector, p unsafe.Pointer, i int) {
 	switch v.Form {
 	case FormIndex:
-		if n := int(*(*int32)(p)); n < len(v.Dictionary) {
-			r.Symbol(name, v.Dictionary[n])
-		} else {
-			r.fail(name, fmt.Errorf("index %d is beyond the dictionary's %d entries", n, len(v.Dictionary)))
+		index := int(*(*int32)(p))
+		text, ok := v.entry(index)
+		if !ok {
+			r.fail(name, fmt.Errorf("index %d is beyond the dictionary's %d entries", index, v.entries()))
 		}
+		r.Symbol(name, text)
 	case FormTime:
 		r.Time(name, v.Type, *(*time.Time)(p))
 	case FormInt:

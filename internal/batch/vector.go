@@ -59,9 +59,11 @@ type Vector struct {
 	FirstBit int
 
 	Dictionary []string
-	Shapes     [][]int
-	Bytes      []byte
-	Scale      int
+	// Entries stands in for Dictionary: entry i lies in Bytes, from Entries[i] up to Entries[i+1].
+	Entries []int32
+	Shapes  [][]int
+	Bytes   []byte
+	Scale   int
 }
 
 // A Hop leads through a pointer, or into a struct with a validity flag.
@@ -69,6 +71,16 @@ type Hop struct {
 	Pointer bool
 	Valid   uintptr // the offset of the flag, if it is no pointer
 	Offset  uintptr // of what comes next, in the pointer's target or in the struct
+}
+
+// VectorOf describes the elements of a slice. Param is their size.
+func VectorOf[T any](name string, t qwp.Type, form Form, values []T) Vector {
+	var element T
+	size := unsafe.Sizeof(element)
+	return Vector{
+		Name: name, Type: t, Form: form, Param: int(size),
+		Base: unsafe.Pointer(unsafe.SliceData(values)), Len: len(values), Stride: size,
+	}
 }
 
 // element returns the address of element i, where any hops start.
@@ -159,6 +171,24 @@ func (v *Vector) span(p unsafe.Pointer) ([]byte, bool) {
 		return nil, false
 	}
 	return v.Bytes[from:to], true
+}
+
+// entries returns the size of the dictionary of a FormIndex vector.
+func (v *Vector) entries() int { return max(len(v.Dictionary), len(v.Entries)-1) }
+
+// entry returns a text of that dictionary, and whether it has one at this index.
+func (v *Vector) entry(index int) (string, bool) {
+	switch {
+	case index >= v.entries():
+		return "", false
+	case v.Entries == nil:
+		return v.Dictionary[index], true
+	}
+	from, to := int(v.Entries[index]), int(v.Entries[index+1])
+	if from < 0 || from > to || to > len(v.Bytes) {
+		return "", false
+	}
+	return asText(v.Bytes[from:to]), true
 }
 
 // asText views bytes as a string, for as long as a call lasts. That spares a copy.
