@@ -2,10 +2,9 @@ package bench_test
 
 import (
 	"fmt"
-	"reflect"
 	"strings"
+	"sync"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -32,65 +31,20 @@ func structs[T any](b testing.TB, rows []T) writer {
 	}
 }
 
-// columns turns rows into columns beforehand, a set for each frame.
-func columns[T any](rows []T, indexed bool) writer {
-	frames := make([][]sender.Column, bench.Rows/bench.FrameRows)
-	for f := range reflect.TypeFor[T]().Fields() {
-		name, option, _ := strings.Cut(f.Tag.Get("qdb"), ",")
-		var texts, dictionary []string
-		var indexes []int32
-		var ints []int64
-		var floats []float64
-		known := map[string]int32{}
-		for i := range rows {
-			switch v := reflect.ValueOf(&rows[i]).Elem().Field(f.Index[0]).Addr().Interface().(type) {
-			case *string:
-				if _, ok := known[*v]; !ok {
-					known[*v], dictionary = int32(len(dictionary)), append(dictionary, *v)
-				}
-				texts, indexes = append(texts, *v), append(indexes, known[*v])
-			case *int64:
-				ints = append(ints, *v)
-			case *float64:
-				floats = append(floats, *v)
-			case *time.Time:
-				ints = append(ints, v.UnixMicro())
-			}
-		}
-		for n := range frames {
-			from, to := n*bench.FrameRows, (n+1)*bench.FrameRows
-			var c sender.Column
-			switch {
-			case option == "timestamp":
-				c = sender.TimesMicro(ints[from:to])
-			case option == "symbol" && indexed:
-				c = sender.SymbolIndexes(name, dictionary, indexes[from:to])
-			case option == "symbol":
-				c = sender.Symbols(name, texts[from:to])
-			case ints != nil:
-				c = sender.Int64s(name, ints[from:to])
-			default:
-				c = sender.Float64s(name, floats[from:to])
-			}
-			frames[n] = append(frames[n], c)
-		}
-	}
-	return func(s *sender.Sender, from int) error {
-		_, err := s.WriteColumns(ctx, "t", frames[from/bench.FrameRows]...)
-		return err
-	}
-}
-
+// bulk measures the ways to write many rows in a call.
 func bulk[T any](b *testing.B, sink bench.Sink, workload string, rows func() []T) {
-	for _, way := range []string{"structs", "columns", "indexes"} {
-		var write writer
-		b.Run(workload+"/"+way, func(b *testing.B) {
-			if write == nil && way == "structs" {
-				write = structs(b, rows())
-			} else if write == nil {
-				write = columns(rows(), way == "indexes")
-			}
-			s := connect(b, bench.Conf(b, sink.Addr))
+	for _, way := range []struct {
+		name    string
+		prepare func() writer
+	}{
+		{"structs", func() writer { return structs(b, rows()) }},
+		{"columns", func() writer { return columns(rows(), false) }},
+		{"indexes", func() writer { return columns(rows(), true) }},
+		{"arrow", func() writer { return records(rows()) }},
+	} {
+		prepared := sync.OnceValue(way.prepare)
+		b.Run(workload+"/"+way.name, func(b *testing.B) {
+			write, s := prepared(), connect(b, bench.Conf(b, sink.Addr))
 			bench.Throughput(b, func(from int) error { return write(s, from) }, func() error { return s.Drain(ctx) })
 			require.EqualValues(b, b.N*bench.FrameRows, s.Stats().RowsAcked)
 		})
@@ -106,6 +60,9 @@ func BenchmarkThroughput(b *testing.B) {
 	}
 	bulk(b, sink, "narrow", bench.NarrowRows)
 	bulk(b, sink, "wide", bench.WideRows)
+	bulk(b, sink, "logs", bench.LogRows)
+	bulk(b, sink, "sparse", sparseStructs)
+	bulk(b, sink, "typed", typedStructs)
 }
 
 // BenchmarkSettings is narrow/names with one setting changed.
