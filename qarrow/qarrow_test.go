@@ -29,7 +29,7 @@ var (
 
 func fromJSON(t *testing.T, typ arrow.DataType, values ...string) arrow.Array {
 	t.Helper()
-	a, _, err := array.FromJSON(memory.DefaultAllocator, typ, strings.NewReader("["+strings.Join(values, ",")+"]"), array.WithUseNumber())
+	a, _, err := array.FromJSON(memory.DefaultAllocator, typ, strings.NewReader("["+strings.Join(values, ",")+"]"))
 	require.NoError(t, err)
 	return a
 }

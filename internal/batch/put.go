@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"unicode/utf8"
-	"unsafe"
 
 	"github.com/qferry/qferry/internal/symbols"
 	"github.com/qferry/qferry/qwp"
@@ -227,17 +226,24 @@ func (r *Row) largest() (name string) {
 
 // validText is utf8.ValidString, but passes ASCII in fewer, better predicted steps.
 func validText(s string) bool {
-	const step = 32
-	if len(s) < step {
+	const word, step = 8, 32
+	b := []byte(s) // no copy, as it is only read
+	var all uint64
+	switch n := len(b); {
+	case n < word:
 		return utf8.ValidString(s)
-	}
-	b := unsafe.Slice(unsafe.StringData(s), len(s)) // only read, by the word
-	or := func(b *[step]byte) uint64 {
-		return le.Uint64(b[:]) | le.Uint64(b[8:]) | le.Uint64(b[16:]) | le.Uint64(b[24:])
-	}
-	all := or((*[step]byte)(b[len(b)-step:]))
-	for ; len(b) > step; b = b[step:] {
-		all |= or((*[step]byte)(b))
+	case n <= 2*word:
+		all = le.Uint64(b) | le.Uint64(b[n-word:])
+	case n < step:
+		all = le.Uint64(b) | le.Uint64(b[word:]) | le.Uint64(b[n-2*word:]) | le.Uint64(b[n-word:])
+	default:
+		or := func(b *[step]byte) uint64 {
+			return le.Uint64(b[:]) | le.Uint64(b[8:]) | le.Uint64(b[16:]) | le.Uint64(b[24:])
+		}
+		all = or((*[step]byte)(b[n-step:]))
+		for ; len(b) > step; b = b[step:] {
+			all |= or((*[step]byte)(b))
+		}
 	}
 	return all&0x8080808080808080 == 0 || utf8.ValidString(s)
 }

@@ -87,14 +87,17 @@ func putTimes(v *Vector, col *column, p unsafe.Pointer, stride uintptr, n int) i
 }
 
 func (r *runPutter) putStrings(col *column, p unsafe.Pointer, stride uintptr, n int) int {
+	data, ends, room := col.data, col.ends, r.room
 	for i := range n {
 		text := *(*string)(unsafe.Add(p, uintptr(i)*stride))
-		r.room -= len(text)
-		if r.room < 0 || !validText(text) {
+		room -= len(text)
+		if room < 0 || !validText(text) {
 			return i
 		}
-		col.putString(text)
+		data = append(data, text...)
+		ends = le.AppendUint32(ends, uint32(len(data)))
 	}
+	col.data, col.ends, r.room = data, ends, room
 	return n
 }
 
@@ -166,7 +169,7 @@ func putDecimals(v *Vector, col *column, p unsafe.Pointer, stride uintptr, n int
 			copy(to[:], (*[32]byte)(from)[:])
 			to[decimalSize-1] = byte(v.Scale)
 		}
-		if !col.decimal.admit(to, v.Type) {
+		if !col.decimal.holds(to) && !col.decimal.admit(to, v.Type) {
 			return i
 		}
 	}
