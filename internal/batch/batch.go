@@ -2,8 +2,9 @@
 // nothing in steady state, and does no I/O and no locking.
 //
 // A [Row] stages values. [Batch.Add] checks the row and appends it to its
-// table's columns, whole or not at all. [Batch.AddRun] does the same for many
-// rows at once, from [Vector]s. Both fill the same columns, which one encoder
+// table's columns, whole or not at all: by the table's plan if it has the columns of
+// the rows before it, and otherwise as a loose row. [Batch.AddRun] does the same for
+// many rows at once, from [Vector]s. All fill the same columns, which one encoder
 // writes straight into the slot.
 //
 // A batch tracks an upper bound on the frame that it is filling. When a row
