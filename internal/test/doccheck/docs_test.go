@@ -19,7 +19,7 @@ var root = os.DirFS("../../..")
 func read(t *testing.T, ext string) map[string]string {
 	files := map[string]string{}
 	require.NoError(t, fs.WalkDir(root, ".", func(name string, d fs.DirEntry, err error) error {
-		if err == nil && d.IsDir() && (d.Name() == "testdata" || d.Name() == ".git") {
+		if err == nil && d.IsDir() && (d.Name() == "testdata" || d.Name() == ".git" || name == "bin") {
 			return fs.SkipDir
 		}
 		if err == nil && path.Ext(name) == ext {
