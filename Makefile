@@ -10,7 +10,10 @@ QUESTDB_VERSION ?= 9.3.4
 QUESTDB_JAR     := bin/questdb-$(QUESTDB_VERSION).jar
 MAVEN_COPY      := org.apache.maven.plugins:maven-dependency-plugin:2.8:copy
 
-.PHONY: demo test test-http lint vet cross compat bench faults fuzz soak mutants test-questdb
+PEERS     := internal/test/peers
+HARNESSES := bin/peers/rust/release/harness bin/peers/java/Harness.class bin/peers/python/installed
+
+.PHONY: demo test test-http lint vet cross compat bench faults fuzz soak mutants test-questdb peers-bench peers-check
 
 # Writes to QDB_CLIENT_CONF if that is set, and to an embedded server otherwise.
 demo:
@@ -88,3 +91,28 @@ endif
 bin/questdb-%.jar:
 	mvn --batch-mode --quiet $(MAVEN_COPY) -Dartifact=org.questdb:questdb:$* -Dmdep.overWriteReleases=true -DoutputDirectory=bin/partial
 	mv bin/partial/questdb-$*.jar $@
+
+# These two run QuestDB's official clients, and need Rust, Java 17, Maven and Python.
+# $(PEERS)/README.md has the flags that PEERS_FLAGS can give.
+peers-bench: $(HARNESSES)
+	go test -c -o bin/peers/bench.test ./internal/test/bench
+	go test -C $(PEERS) -timeout 0 -run '^TestSpeed$$' -peers="$(CURDIR)/bin/peers" -speed $(PEERS_FLAGS)
+
+peers-check: $(HARNESSES)
+	go test -count=1 -v ./$(PEERS) -peers="$(CURDIR)/bin/peers" $(PEERS_FLAGS)
+
+bin/peers/rust/release/harness: $(wildcard $(PEERS)/rust/Cargo.toml $(PEERS)/rust/src/*.rs)
+	RUSTFLAGS='-C target-cpu=native' cargo build --release --manifest-path $(PEERS)/rust/Cargo.toml --target-dir bin/peers/rust
+	touch $@
+
+bin/peers/java/Harness.class: $(wildcard $(PEERS)/java/*)
+	rm -rf $(@D)
+	set -e; for artifact in $$(cat $(PEERS)/java/artifacts.txt); do \
+		mvn --batch-mode --quiet $(MAVEN_COPY) -Dartifact=$$artifact -DoutputDirectory=$(@D); \
+	done
+	javac -cp '$(@D)/*' -d $(@D) $(PEERS)/java/*.java
+
+bin/peers/python/installed: $(PEERS)/python/requirements.txt
+	python3 -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
+	touch $@

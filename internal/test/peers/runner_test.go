@@ -1,0 +1,104 @@
+package peers
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/qferry/qferry/internal/test/bench"
+)
+
+// A runner times one contestant on one workload. Rates are in rows a second.
+type runner struct {
+	label string
+	// run writes that many rows to a new slot, and returns their rate up to the last ack.
+	run  func(rows int) float64
+	rate float64 // of the last run, which decides the length of the next
+}
+
+// runFor makes a run of about that length, in whole passes over the workload.
+func (r *runner) runFor(d time.Duration) float64 {
+	passes := max(1, int(r.rate*d.Seconds()/bench.Rows+0.5))
+	r.rate = r.run(passes * bench.Rows)
+	return r.rate
+}
+
+// peerRunner warms a harness up, and returns a runner for whichever of its settings is fastest.
+func peerRunner(t *testing.T, h *harness, sink bench.Sink) *runner {
+	settings := h.peer.settings
+	if *untuned {
+		settings = []setting{{frameRows: bench.FrameRows}}
+	}
+	var runners []*runner
+	for _, s := range settings {
+		runners = append(runners, &runner{label: s.String(), run: func(rows int) float64 {
+			dir := t.TempDir()
+			h.open(s.frameRows, h.peer.conf(sink.Addr, dir)+s.keys())
+			start := time.Now()
+			h.write(rows)
+			h.drain()
+			took := time.Since(start)
+			h.close()
+			require.NoError(t, os.RemoveAll(dir))
+			return float64(rows) / took.Seconds()
+		}})
+	}
+
+	// The first runs give each a rate to go by, and a JVM time to compile.
+	best := runners[0]
+	best.runFor(0)
+	best.runFor(runTime() / 2)
+	for _, r := range runners {
+		r.rate = best.rate
+	}
+	var bestRate float64
+	for range 2 {
+		for _, r := range runners {
+			if rate := r.runFor(runTime() / 5); rate > bestRate {
+				best, bestRate = r, rate
+			}
+		}
+	}
+	return best
+}
+
+// qferryRunner returns a runner for the line of BenchmarkThroughput that comes closest
+// to a way of writing. The peers take symbols as indexes when they write from columns.
+func qferryRunner(t *testing.T, workload, way string) *runner {
+	lines := []string{"names"}
+	if way != byName {
+		lines = []string{"indexes", "columns", "names"}
+	}
+	for _, line := range lines {
+		run := func(rows int) float64 { return runBenchmark(t, workload, line, rows) }
+		if rate := run(bench.Rows); rate > 0 {
+			return &runner{label: line, run: run, rate: rate}
+		}
+	}
+	t.Fatalf("BenchmarkThroughput has no line for %s", workload)
+	return nil
+}
+
+var reportedRate = regexp.MustCompile(`([\d.]+) Mrows/s`)
+
+// runBenchmark returns the rate of a line of BenchmarkThroughput, or 0 if there is no such line.
+func runBenchmark(t *testing.T, workload, line string, rows int) float64 {
+	output, err := exec.Command(filepath.Join(*buildDir, "bench.test"), "-test.run=^$",
+		fmt.Sprintf("-test.bench=^BenchmarkThroughput$/^%s$/^%s$", workload, line),
+		fmt.Sprintf("-test.benchtime=%dx", rows/bench.FrameRows)).CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	match := reportedRate.FindSubmatch(output)
+	if match == nil {
+		return 0
+	}
+	millions, err := strconv.ParseFloat(string(match[1]), 64)
+	require.NoError(t, err)
+	return millions * 1e6
+}
