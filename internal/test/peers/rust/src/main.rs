@@ -7,8 +7,8 @@ mod sheet;
 
 use std::time::Duration;
 
-use questdb::QuestDb;
 use questdb::ingress::{AckLevel, Buffer, Sender};
+use questdb::{BorrowedSender, QuestDb};
 
 use sheet::Sheet;
 
@@ -45,54 +45,59 @@ fn require_acked(published: Option<u64>, acked: Option<u64>) -> Result<()> {
     Ok(())
 }
 
-/// Obeys commands, with `put` adding each row to a buffer.
+/// Obeys commands for an open sender, until it is to be closed.
+fn obey<S>(
+    mut sender: S,
+    mut write: impl FnMut(&mut S, usize) -> Result<()>,
+    drain: impl Fn(&mut S) -> Result<()>,
+) -> Result<()> {
+    loop {
+        match next_command()? {
+            Command::Write { rows } => write(&mut sender, rows)?,
+            Command::Drain => drain(&mut sender)?,
+            Command::Close => return Ok(()),
+            Command::Open { .. } => return Err("already open".into()),
+        }
+    }
+}
+
+/// Writes by name, with `put` adding each row to a buffer.
 fn serve_rows<R>(rows: Vec<R>, put: impl Fn(&mut Buffer, &R) -> questdb::Result<()>) -> Result<()> {
     while let Command::Open { frame_rows, conf } = next_command()? {
-        let mut sender = Sender::from_conf(conf)?;
+        let sender = Sender::from_conf(conf)?;
         let mut buffer = sender.new_buffer();
-        loop {
-            match next_command()? {
-                Command::Write { rows: count } => {
-                    for frame in rows.chunks(frame_rows).cycle().take(count / frame_rows) {
-                        for row in frame {
-                            put(&mut buffer, row)?;
-                        }
-                        sender.flush(&mut buffer)?;
-                    }
+        let write = |sender: &mut Sender, count| {
+            for frame in rows.chunks(frame_rows).cycle().take(count / frame_rows) {
+                for row in frame {
+                    put(&mut buffer, row)?;
                 }
-                Command::Drain => {
-                    sender.wait(AckLevel::Ok, ACK_TIMEOUT)?;
-                    require_acked(sender.published_fsn()?, sender.acked_fsn()?)?;
-                }
-                Command::Close => break,
-                Command::Open { .. } => return Err("already open".into()),
+                sender.flush(&mut buffer)?;
             }
-        }
+            Ok(())
+        };
+        obey(sender, write, |sender| {
+            sender.wait(AckLevel::Ok, ACK_TIMEOUT)?;
+            require_acked(sender.published_fsn()?, sender.acked_fsn()?)
+        })?;
     }
     Ok(())
 }
 
-/// Obeys commands, writing from columns. Only a pool's sender takes those.
+/// Writes from columns. Only a pool's sender takes those.
 fn serve_columns(sheet: &Sheet) -> Result<()> {
     while let Command::Open { frame_rows, conf } = next_command()? {
         let frames: Vec<_> = sheet.rows.chunks(frame_rows).map(|rows| columns::blocks(sheet, rows)).collect();
         let pool = QuestDb::connect(&conf)?;
-        let mut sender = pool.borrow_sender()?;
-        loop {
-            match next_command()? {
-                Command::Write { rows } => {
-                    for block in frames.iter().cycle().take(rows / frame_rows).flatten() {
-                        sender.flush(&mut block.chunk()?)?;
-                    }
-                }
-                Command::Drain => {
-                    sender.wait(AckLevel::Ok, ACK_TIMEOUT)?;
-                    require_acked(sender.published_fsn()?, sender.acked_fsn()?)?;
-                }
-                Command::Close => break,
-                Command::Open { .. } => return Err("already open".into()),
+        let write = |sender: &mut BorrowedSender, count| {
+            for block in frames.iter().cycle().take(count / frame_rows).flatten() {
+                sender.flush(&mut block.chunk()?)?;
             }
-        }
+            Ok(())
+        };
+        obey(pool.borrow_sender()?, write, |sender| {
+            sender.wait(AckLevel::Ok, ACK_TIMEOUT)?;
+            require_acked(sender.published_fsn()?, sender.acked_fsn()?)
+        })?;
     }
     Ok(())
 }
