@@ -31,22 +31,28 @@ func structs[T any](b testing.TB, rows []T) writer {
 	}
 }
 
+// largeRows is the size of calls and frames in the lines that stand beside the other clients' ways
+// to write columns. Those are fastest with frames of at least this size.
+const largeRows = 10 * bench.FrameRows
+
 // bulk measures the ways to write many rows in a call.
 func bulk[T any](b *testing.B, sink bench.Sink, workload string, rows func() []T) {
 	for _, way := range []struct {
 		name    string
+		rows    int // in a call, and in a frame
 		prepare func() writer
 	}{
-		{"structs", func() writer { return structs(b, rows()) }},
-		{"columns", func() writer { return columns(rows(), false) }},
-		{"indexes", func() writer { return columns(rows(), true) }},
-		{"arrow", func() writer { return records(rows()) }},
+		{"structs", bench.FrameRows, func() writer { return structs(b, rows()) }},
+		{"columns", bench.FrameRows, func() writer { return columns(rows(), false, bench.FrameRows) }},
+		{"indexes", bench.FrameRows, func() writer { return columns(rows(), true, bench.FrameRows) }},
+		{"arrow", bench.FrameRows, func() writer { return records(rows()) }},
+		{"large", largeRows, func() writer { return columns(rows(), true, largeRows) }},
 	} {
 		prepared := sync.OnceValue(way.prepare)
 		b.Run(workload+"/"+way.name, func(b *testing.B) {
-			write, s := prepared(), connect(b, bench.Conf(b, sink.Addr))
-			bench.Throughput(b, func(from int) error { return write(s, from) }, func() error { return s.Drain(ctx) })
-			require.EqualValues(b, b.N*bench.FrameRows, s.Stats().RowsAcked)
+			write, s := prepared(), connect(b, bench.Conf(b, sink.Addr)+fmt.Sprintf("auto_flush_rows=%d;", way.rows))
+			bench.Throughput(b, way.rows, func(from int) error { return write(s, from) }, func() error { return s.Drain(ctx) })
+			require.EqualValues(b, b.N*way.rows, s.Stats().RowsAcked)
 		})
 	}
 }
@@ -61,6 +67,7 @@ func BenchmarkThroughput(b *testing.B) {
 	bulk(b, sink, "narrow", bench.NarrowRows)
 	bulk(b, sink, "wide", bench.WideRows)
 	bulk(b, sink, "logs", bench.LogRows)
+	bulk(b, sink, "churn", bench.ChurnRows)
 	bulk(b, sink, "sparse", sparseStructs)
 	bulk(b, sink, "typed", typedStructs)
 }
@@ -121,7 +128,7 @@ func BenchmarkShapes(b *testing.B) {
 			s, rows := connect(b, bench.Conf(b, sink.Addr)), bench.NarrowRows()
 			table, err := sender.NewTable[bench.Narrow]("trades")
 			require.NoError(b, err)
-			bench.Throughput(b, func(from int) (err error) {
+			bench.Throughput(b, bench.FrameRows, func(from int) (err error) {
 				for i := from; i < from+bench.FrameRows && err == nil; i++ {
 					if c.row == nil {
 						_, err = table.Write(ctx, s, rows[i])

@@ -131,16 +131,16 @@ func (s *series) column(from, to int, indexed bool) sender.Column {
 	return sender.Float64s(s.name, s.floats[from:to])
 }
 
-// columns turns rows into columns beforehand, a set for each frame.
-func columns[T any](rows []T, indexed bool) writer {
-	frames := make([][]sender.Column, bench.Rows/bench.FrameRows)
+// columns turns rows into columns beforehand, a set for each call of callRows rows.
+func columns[T any](rows []T, indexed bool, callRows int) writer {
+	calls := make([][]sender.Column, bench.Rows/callRows)
 	for _, s := range seriesOf(rows) {
-		for n := range frames {
-			frames[n] = append(frames[n], s.column(n*bench.FrameRows, (n+1)*bench.FrameRows, indexed))
+		for n := range calls {
+			calls[n] = append(calls[n], s.column(n*callRows, (n+1)*callRows, indexed))
 		}
 	}
 	return func(s *sender.Sender, from int) error {
-		_, err := s.WriteColumns(ctx, "t", frames[from/bench.FrameRows]...)
+		_, err := s.WriteColumns(ctx, "t", calls[from/callRows]...)
 		return err
 	}
 }

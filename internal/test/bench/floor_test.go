@@ -81,7 +81,7 @@ func BenchmarkFloor(b *testing.B) {
 				return err
 			}
 			b.SetBytes(int64(len(frame)))
-			bench.Throughput(b, func(int) error {
+			bench.Throughput(b, bench.FrameRows, func(int) error {
 				const masked, longLength = 0x80, 127
 				out = binary.BigEndian.AppendUint64(append(out, 0x80|websocket.BinaryMessage, masked|longLength), uint64(len(frame)))
 				out = append(binary.BigEndian.AppendUint32(out, crc32.Checksum(frame, castagnoli)), frame...)

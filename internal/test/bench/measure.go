@@ -50,18 +50,18 @@ func (l Library) connect(b *testing.B, conf string) Client {
 	return c
 }
 
-// Throughput times b.N frames up to the last ack. write is given the first row
-// of each.
-func Throughput(b *testing.B, write func(from int) error, drain func() error) {
+// Throughput times b.N frames of frameRows rows, up to the last ack. write is given the first
+// row of each.
+func Throughput(b *testing.B, frameRows int, write func(from int) error, drain func() error) {
 	b.ReportAllocs()
 	runtime.GC()
 	b.ResetTimer()
 	for i := range b.N {
-		must(b, write(i*FrameRows%Rows))
+		must(b, write(i*frameRows%Rows))
 	}
 	must(b, drain())
 	b.StopTimer()
-	b.ReportMetric(float64(b.N)*FrameRows/b.Elapsed().Seconds()/1e6, "Mrows/s")
+	b.ReportMetric(float64(b.N*frameRows)/b.Elapsed().Seconds()/1e6, "Mrows/s")
 }
 
 // ByName measures the throughput of a workload, written by column name.
@@ -84,7 +84,7 @@ func (l Library) ByName(b *testing.B, workload, conf string) {
 	case "typed":
 		write = frames(TypedRows(), c.Typed)
 	}
-	Throughput(b, write, c.Drain)
+	Throughput(b, FrameRows, write, c.Drain)
 }
 
 func frames[T any](rows []T, write func([]T) error) func(int) error {

@@ -72,32 +72,24 @@ func peerRunner(t *testing.T, h *harness, sink bench.Sink) *runner {
 // qferryRunner returns a runner for the line of BenchmarkThroughput that comes closest
 // to a way of writing. The peers take symbols as indexes when they write from columns.
 func qferryRunner(t *testing.T, workload, way string) *runner {
-	lines := []string{"names"}
+	line, frameRows := "names", bench.FrameRows
 	if way != byName {
-		lines = []string{"indexes", "columns", "names"}
+		line, frameRows = "large", 10*bench.FrameRows
 	}
-	for _, line := range lines {
-		run := func(rows int) float64 { return runBenchmark(t, workload, line, rows) }
-		if rate := run(bench.Rows); rate > 0 {
-			return &runner{label: line, run: run, rate: rate}
-		}
-	}
-	t.Fatalf("BenchmarkThroughput has no line for %s", workload)
-	return nil
+	run := func(rows int) float64 { return runBenchmark(t, workload, line, rows/frameRows) }
+	return &runner{label: line, run: run, rate: run(bench.Rows)}
 }
 
 var reportedRate = regexp.MustCompile(`([\d.]+) Mrows/s`)
 
-// runBenchmark returns the rate of a line of BenchmarkThroughput, or 0 if there is no such line.
-func runBenchmark(t *testing.T, workload, line string, rows int) float64 {
+// runBenchmark returns the rate of a line of BenchmarkThroughput over so many frames.
+func runBenchmark(t *testing.T, workload, line string, frames int) float64 {
 	output, err := exec.Command(filepath.Join(*buildDir, "bench.test"), "-test.run=^$",
 		fmt.Sprintf("-test.bench=^BenchmarkThroughput$/^%s$/^%s$", workload, line),
-		fmt.Sprintf("-test.benchtime=%dx", rows/bench.FrameRows)).CombinedOutput()
+		fmt.Sprintf("-test.benchtime=%dx", frames)).CombinedOutput()
 	require.NoError(t, err, "%s", output)
 	match := reportedRate.FindSubmatch(output)
-	if match == nil {
-		return 0
-	}
+	require.NotNil(t, match, "%s", output)
 	millions, err := strconv.ParseFloat(string(match[1]), 64)
 	require.NoError(t, err)
 	return millions * 1e6
