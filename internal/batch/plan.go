@@ -180,6 +180,7 @@ func (t *table) adopt() {
 		if col := s.column; s.op != opNull && col.present.count == 0 {
 			col.name = s.name
 			col.layout = s.layout
+			col.decimal = decimalRange{} // a refused row may have widened it, for another type
 			t.columns = append(t.columns, col)
 			t.owed += columnOverhead + len(s.name) + t.rows/8
 		}
