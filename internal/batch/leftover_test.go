@@ -1,6 +1,7 @@
 package batch_test
 
 import (
+	"fmt"
 	"math"
 	"testing"
 
@@ -32,4 +33,31 @@ func TestRefusedRowDoesNotWidenADecimalColumn(t *testing.T) {
 		}), "UTF-8")
 		require.ErrorContains(t, add(func(r *batch.Row) { r.Decimal("d", qwp.TypeDecimal64, wide) }), "too many digits")
 	}
+}
+
+func TestColumnGivenTwiceIsRefusedAfterNamesAreForgotten(t *testing.T) {
+	add := rowAdder()
+	addLongs := func(names ...string) {
+		require.NoError(t, add(func(r *batch.Row) {
+			for _, name := range names {
+				r.Int(name, qwp.TypeLong, 1)
+			}
+		}))
+	}
+	addNull := func(name string) {
+		require.NoError(t, add(func(r *batch.Row) {
+			r.Null(name)
+			r.Int("b", qwp.TypeLong, 1)
+		}))
+	}
+	addLongs("a", "b")
+	for i := range 2*qwp.MaxColumns + 10 {
+		addLongs("a") // a loose row, for which the table remembers where the name is
+		addNull(fmt.Sprint("c", i))
+	}
+	addLongs("A", "b")
+	require.ErrorContains(t, add(func(r *batch.Row) {
+		r.Null("a")
+		r.Int("A", qwp.TypeLong, 1)
+	}), "given twice")
 }

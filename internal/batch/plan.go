@@ -89,6 +89,7 @@ func (b *Batch) replan(t *table, cells []cell) error {
 	if len(t.known.values) > 2*qwp.MaxColumns { // names without end
 		b.closeBlock(t)
 		t.known = names[column]{}
+		t.hints = nil
 	}
 	t.serial++
 	plan := t.plan
