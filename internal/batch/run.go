@@ -110,6 +110,10 @@ func (b *Batch) AddRun(vectors []Vector, base unsafe.Pointer, from, n, room int)
 			t.planFrom = t.rows
 			return n
 		}
+		if n*rowSize > room/2 {
+			// So many rows may have left too little room for the values of varying size.
+			good = max(good, n/2)
+		}
 		n = good
 	}
 	return 0
