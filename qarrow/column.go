@@ -100,8 +100,6 @@ func column(values arrow.Array) (batch.Vector, error) {
 		return dictionary(a)
 	case *array.List, *array.LargeList, *array.FixedSizeList:
 		return arrays(a.(array.ListLike))
-	case array.ExtensionArray:
-		return extension(a)
 	}
 	return batch.Vector{}, noColumn(values)
 }
@@ -161,17 +159,22 @@ func binaries(a arrow.Array, value func(row int) []byte) batch.Vector {
 	}))
 }
 
-func extension(a array.ExtensionArray) (batch.Vector, error) {
-	const size = 16
-	storage, isFixed := a.Storage().(*array.FixedSizeBinary)
-	if a.ExtensionType().ExtensionName() != "arrow.uuid" || !isFixed {
-		return column(a.Storage())
+const uuidSize = 16
+
+// isUUID reports whether a field, which has this storage, is of the extension type arrow.uuid.
+// Arrow's readers leave that name in the field's metadata unless the program has registered it.
+func isUUID(field arrow.Field, storage arrow.Array) bool {
+	name, _ := field.Metadata.GetValue("ARROW:extension:name")
+	if extension, ok := field.Type.(arrow.ExtensionType); ok {
+		name = extension.ExtensionName()
 	}
-	bytes, err := elements[byte](storage, size, 0)
-	if err != nil {
-		return batch.Vector{}, err
-	}
+	fixed, ok := storage.DataType().(*arrow.FixedSizeBinaryType)
+	return name == "arrow.uuid" && ok && fixed.ByteWidth == uuidSize
+}
+
+func uuids(storage arrow.Array) (batch.Vector, error) {
+	bytes, err := elements[byte](storage, uuidSize, 0)
 	v := vector(qwp.TypeUUID, batch.FormUUID, bytes)
-	v.Len, v.Param, v.Stride = a.Len(), size, size
-	return v, nil
+	v.Len, v.Param, v.Stride = storage.Len(), uuidSize, uuidSize
+	return v, err
 }

@@ -28,6 +28,7 @@ import (
 	"slices"
 
 	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
 
 	"github.com/qferry/qferry/internal/batch"
 	"github.com/qferry/qferry/internal/writer"
@@ -69,14 +70,18 @@ func (t Table) vectorsOf(record arrow.RecordBatch) ([]batch.Vector, error) {
 	}
 	vectors := make([]batch.Vector, 0, record.NumCols())
 	for i, values := range record.Columns() {
-		name := record.ColumnName(i)
+		field := schema.Field(i)
+		name := field.Name
+		if extension, ok := values.(array.ExtensionArray); ok {
+			values = extension.Storage()
+		}
 		if int64(values.Len()) < record.NumRows() {
 			return nil, fmt.Errorf("field %q has %d values for %d rows", name, values.Len(), record.NumRows())
 		}
 		if values.DataType().ID() == arrow.NULL && name != t.Timestamp {
 			continue
 		}
-		v, err := t.vectorOf(name, values)
+		v, err := t.vectorOf(field, values)
 		if err != nil {
 			return nil, fmt.Errorf("field %q: %w", name, err)
 		}
@@ -88,13 +93,16 @@ func (t Table) vectorsOf(record arrow.RecordBatch) ([]batch.Vector, error) {
 	return vectors, nil
 }
 
-func (t Table) vectorOf(name string, values arrow.Array) (v batch.Vector, err error) {
+func (t Table) vectorOf(field arrow.Field, values arrow.Array) (v batch.Vector, err error) {
+	name := field.Name
 	switch {
 	case name == t.Timestamp && name != "":
 		v, err = designated(values)
 		name = ""
 	case slices.Contains(t.Symbols, name):
 		v, err = symbols(values)
+	case isUUID(field, values):
+		v, err = uuids(values)
 	default:
 		v, err = column(values)
 	}
