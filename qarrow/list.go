@@ -42,7 +42,7 @@ func isList(a arrow.Array) bool {
 
 // withNaNs returns the numbers, with NaN for each null.
 func withNaNs(a *array.Float64) []float64 {
-	if a.NullN() == 0 {
+	if !mayHaveNulls(a) {
 		return a.Values()
 	}
 	numbers := make([]float64, a.Len())

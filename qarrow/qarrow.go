@@ -110,7 +110,10 @@ func (t Table) vectorOf(field arrow.Field, values arrow.Array) (v batch.Vector, 
 		return v, err
 	}
 	v.Name = name
-	if values.NullN() > 0 {
+	if v.Len < values.Len() { // the encoder reads the values unchecked
+		return v, errShortBuffer
+	}
+	if mayHaveNulls(values) {
 		v.Validity = values.NullBitmapBytes()
 		v.FirstBit = values.Data().Offset()
 		if 8*len(v.Validity) < v.FirstBit+values.Len() {
@@ -118,4 +121,10 @@ func (t Table) vectorOf(field arrow.Field, values arrow.Array) (v batch.Vector, 
 		}
 	}
 	return v, nil
+}
+
+// mayHaveNulls takes a null count that is unknown, as a slice's is, for yes. Array.NullN would
+// count them, but panics if there is no bitmap, and writes to an array that others may be reading.
+func mayHaveNulls(a arrow.Array) bool {
+	return a.Data().NullN() != 0 && len(a.NullBitmapBytes()) > 0
 }

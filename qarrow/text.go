@@ -19,6 +19,8 @@ const (
 	bytesBuffer   = 2 // what its offsets point into
 )
 
+var errShortBuffer = errors.New("its buffer is too short")
+
 func buffer(a arrow.Array, n int) []byte {
 	if b := a.Data().Buffers()[n]; b != nil {
 		return b.Bytes()
@@ -36,7 +38,7 @@ func elements[T arrow.FixedWidthType](a arrow.Array, perRow, extra int) ([]T, er
 	from := a.Data().Offset() * perRow
 	to := from + a.Len()*perRow + extra
 	if to > len(all) {
-		return nil, errors.New("its buffer is too short")
+		return nil, errShortBuffer
 	}
 	return all[from:to], nil
 }
@@ -60,8 +62,14 @@ func symbols(values arrow.Array) (batch.Vector, error) {
 }
 
 func dictionary(a *array.Dictionary) (v batch.Vector, err error) {
-	v = vector(qwp.TypeSymbol, batch.FormIndex, indexes(a))
-	switch entries := a.Dictionary().(type) {
+	data, _ := a.Data().Dictionary().(*array.Data)
+	if data == nil { // only an empty array may have none
+		return vector[int32](qwp.TypeSymbol, batch.FormIndex, nil), nil
+	}
+	entries := array.MakeFromData(data) // a.Dictionary would write to a, which others may be reading
+	defer entries.Release()
+	v = vector(qwp.TypeSymbol, batch.FormIndex, indexes(a, entries))
+	switch entries := entries.(type) {
 	case *array.String:
 		v.Entries, err = elements[int32](entries, 1, 1)
 		v.Bytes = buffer(entries, bytesBuffer)
@@ -76,9 +84,8 @@ func dictionary(a *array.Dictionary) (v batch.Vector, err error) {
 }
 
 // indexes returns a's indexes as the encoder takes them, where a negative one is null.
-func indexes(a *array.Dictionary) []int32 {
-	entries := a.Dictionary()
-	if entries.NullN() == 0 {
+func indexes(a *array.Dictionary, entries arrow.Array) []int32 {
+	if !mayHaveNulls(entries) {
 		// Only Arrow's nulls may be negative, and they seldom are.
 		if own, ok := a.Indices().(*array.Int32); ok && own.Len() > 0 && slices.Min(own.Values()) >= 0 {
 			return own.Values()
