@@ -1,6 +1,7 @@
 package qarrow_test
 
 import (
+	"runtime"
 	"slices"
 	"sync"
 	"testing"
@@ -87,4 +88,28 @@ func TestOneRecordGoesToTwoSendersAtOnce(t *testing.T) {
 		})
 	}
 	done.Wait()
+}
+
+func TestSliceOfListsCostsOnlyItsOwnRows(t *testing.T) {
+	const rows = 50_000
+	r := rig.New(t)
+	s := r.Connect("auto_flush=off;")
+	all := recordOf(fromJSON(t, arrow.ListOf(arrow.ListOf(numbers.Float64)), slices.Repeat([]string{"[[1,null]]"}, rows)...))
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	_, err := table.Write(r.Ctx, s, all.NewSlice(100, 110))
+	runtime.ReadMemStats(&after)
+	require.NoError(t, err)
+	require.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(8*rows))
+}
+
+func TestListWithBadOffsetsIsRefused(t *testing.T) {
+	for _, offsets := range [][]int32{{0, 2, 1}, {0, 9, 2}, {-1, 0, 1}} {
+		buffers := []*memory.Buffer{nil, memory.NewBufferBytes(arrow.GetBytes(offsets))}
+		items := fromJSON(t, numbers.Float64, "1", "2").Data()
+		data := array.NewData(arrow.ListOf(numbers.Float64), 2, buffers, []arrow.ArrayData{items}, 0, 0)
+		_, n, err := write(t, table, recordOf(array.MakeFromData(data)))
+		require.ErrorIs(t, err, sender.ErrInvalidRow)
+		require.Zero(t, n)
+	}
 }
