@@ -15,6 +15,7 @@ const repeatsForPlan = 8
 // rows: the block has their columns and the dictionary their symbols, and they fit. Otherwise
 // it reports false and has stored nothing, and the row needs a plan.
 func (b *Batch) addLoose(t *table, r *Row) bool {
+	// Only replan looks for a column that shadows the designated timestamp.
 	if t.rows == 0 || t.repeats >= repeatsForPlan || b.own || t.shadow == shadowPossible {
 		return false
 	}
@@ -38,11 +39,11 @@ func (b *Batch) addLoose(t *table, r *Row) bool {
 		col.beforeRow = len(col.data)
 		shape = shape*31 + col.id
 		switch {
-		case c.kind != col.kind || col.present.count == 0:
+		case c.kind != col.kind || col.present.count == 0: // in order only for a null
 			if c.kind != 0 || col == &t.designated {
 				return t.takeBack()
 			}
-			shape++ // so that the null counts
+			shape++ // a null makes another shape than a value does
 			continue
 		case col.op == opSmall:
 			col.putWord(c.bits, int(col.width))

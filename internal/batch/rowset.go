@@ -26,9 +26,8 @@ func (s rowSet) firstMissing() int {
 	return 64 * len(s)
 }
 
-// findValues sets rows to those of n values, from value from on, that are not null. It
-// reports whether they are dense: none is null, and each is Stride after the one before.
-// rows is then left as it was.
+// findValues reports whether n values, from value from on, are dense: none is null, and each
+// is Stride after the one before. If they are not, it sets rows to those that are not null.
 //
 // Nulls come at random, so the loops for the usual ways to mark one have no branch on it.
 func (v *Vector) findValues(rows rowSet, base unsafe.Pointer, from, n int) (dense bool) {

@@ -41,7 +41,7 @@ type mark struct {
 // rows returns those that have a value, in a run of n that is not dense.
 func (m *mark) rows(n int) rowSet { return m.words[:(n+63)/64] }
 
-// forget drops the codes that have been remembered.
+// forget drops the symbol codes that the memo and the marks have remembered.
 func (s *runState) forget() {
 	if s.memo == nil {
 		s.memo = new(memo)

@@ -32,8 +32,9 @@ func features(rows []qwp.Row) iter.Seq[feature] {
 				if !yield(f) {
 					return
 				}
-				for _, f.kind = range kindsOf(field.Value) {
-					if f.kind != (kind{}) && !yield(f) {
+				for _, k := range kindsOf(field.Value) {
+					f.kind = k
+					if k != (kind{}) && !yield(f) {
 						return
 					}
 				}
