@@ -59,12 +59,15 @@ type Error struct {
 	Text    string // the value or timestamp at fault, if it is text
 }
 
+// String describes the problem.
+func (p Problem) String() string { return problemTexts[p] }
+
 func (e *Error) Error() string {
 	s := fmt.Sprintf("line %d", e.Line)
 	if e.Column != "" {
 		s += fmt.Sprintf(", column %.127q", e.Column)
 	}
-	s += ": " + problemTexts[e.Problem]
+	s += ": " + e.Problem.String()
 	if e.Text != "" {
 		s += fmt.Sprintf(": %.100q", e.Text)
 	}

@@ -19,6 +19,9 @@ func setOf(members string) *byteSet {
 	return &set
 }
 
+// escapable are the bytes that can have a meaning in a line.
+var escapable = setOf("\\\n\r,= \"")
+
 // input hands out a stream's bytes, followed by one line feed so that the last
 // line needs none. It copies the tokens of the current line into text, so a
 // token may span reads and nothing is scanned twice.
@@ -30,10 +33,19 @@ type input struct {
 	text    []byte // only appended to within a line, so slices of it stay valid
 	maxLine int
 	left    int // bytes that the line may still take
+
+	keepBackslashes bool   // before a byte that needs no escape
+	whole           []byte // the text given to reset
 }
 
 func newInput(src io.Reader, maxLine int) input {
 	return input{src: bufio.NewReaderSize(src, 64<<10), maxLine: maxLine}
+}
+
+// reset makes text all that is left to read.
+func (in *input) reset(text string) {
+	in.whole = append(append(in.whole[:0], text...), '\n')
+	in.unread, in.ended = in.whole, true
 }
 
 func (in *input) startLine() {
@@ -133,7 +145,10 @@ func (in *input) token(stops *byteSet, isName bool) (token []byte, end byte, err
 		if err != nil {
 			return nil, 0, err
 		}
-		if isName && escaped == '\\' {
+		if in.keepBackslashes && !escapable[escaped] {
+			in.text = append(in.text, '\\')
+		}
+		if isName && escaped == '\\' && !in.keepBackslashes {
 			return in.text[start:], escaped, nil
 		}
 		in.text = append(in.text, escaped)

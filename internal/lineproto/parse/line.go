@@ -12,7 +12,16 @@ var (
 	nameStops   = setOf("\\\n\r,= \x00/")
 	valueStops  = setOf("\\\n\r,= \x00")
 	stringStops = setOf("\\\n\"")
+
+	multilineStops = setOf("\\\"")
 )
+
+func (r *Reader) nameStops() *byteSet {
+	if r.opts.Influx {
+		return valueStops
+	}
+	return nameStops
+}
 
 // readLine reads the next line that is not empty into r's fields.
 func (r *Reader) readLine() error {
@@ -61,7 +70,7 @@ func (r *Reader) readParts() error {
 	if err != nil || end == '\n' {
 		return err
 	}
-	text, end, err := r.in.token(nameStops, true)
+	text, end, err := r.in.token(r.nameStops(), true)
 	switch {
 	case err != nil:
 		return err
@@ -76,7 +85,7 @@ func (r *Reader) readParts() error {
 func (r *Reader) readTable() (end byte, err error) {
 	earlier := r.table
 	r.table = ""
-	name, end, err := r.in.token(nameStops, true)
+	name, end, err := r.in.token(r.nameStops(), true)
 	switch {
 	case err != nil:
 		return 0, err
@@ -94,7 +103,7 @@ func (r *Reader) readTable() (end byte, err error) {
 
 // readName returns a column's name, or what stands in its place, and the separator after it.
 func (r *Reader) readName() (name []byte, end byte, err error) {
-	name, end, err = r.in.token(nameStops, true)
+	name, end, err = r.in.token(r.nameStops(), true)
 	if err == nil && (end == 0 || end == '/' || end == '\\') {
 		err = r.fail(BadColumnName, string(name)+string(end), nil)
 	}
@@ -185,7 +194,11 @@ func (r *Reader) readString(column string) (v qwp.Value, end byte, err error) {
 	if err := r.in.skip(1); err != nil { // the opening quote
 		return v, 0, err
 	}
-	text, end, err := r.in.token(stringStops, false)
+	stops := stringStops
+	if r.opts.Influx {
+		stops = multilineStops
+	}
+	text, end, err := r.in.token(stops, false)
 	switch {
 	case err != nil:
 		return v, 0, err

@@ -30,6 +30,10 @@ type Options struct {
 	// MaxLine is the most bytes that a line may have, with its end. It bounds the
 	// Reader's memory. The default is 16 MiB.
 	MaxLine int
+	// Influx also takes what InfluxDB writes and QuestDB refuses or reads otherwise: unsigned
+	// integers such as 1u, a slash in a name, a line feed in a string, and a backslash that escapes
+	// nothing, as in C:\Users.
+	Influx bool
 }
 
 // Literal is a field as its line gave it.
@@ -62,7 +66,9 @@ func NewReader(src io.Reader, opts Options) *Reader {
 	if opts.MaxLine == 0 {
 		opts.MaxLine = 16 << 20
 	}
-	return &Reader{opts: opts, in: newInput(src, opts.MaxLine)}
+	r := &Reader{opts: opts, in: newInput(src, opts.MaxLine)}
+	r.in.keepBackslashes = opts.Influx
+	return r
 }
 
 // Next returns the next row, which the caller may keep. Its values are SYMBOL,
@@ -85,6 +91,13 @@ func (r *Reader) Next() (qwp.Row, error) {
 		}
 	}
 	return row, nil
+}
+
+// Reset makes r forget its source and any error, and read text instead. It is for a caller that
+// cuts its input into lines, and so can go on after a bad one.
+func (r *Reader) Reset(text string) {
+	r.err, r.line = nil, 0
+	r.in.reset(text)
 }
 
 // Line returns the number of the last row's line, from 1.

@@ -112,12 +112,28 @@ func TestRowsComeBeforeTheSourceIsReadAgain(t *testing.T) {
 }
 
 // FuzzReader checks that the result does not depend on how the input is cut into reads.
+func TestInfluxSpellings(t *testing.T) {
+	const line = "m,dir=C:\\Users\\ x a/b=1u,big=18446744073709551615u,s=\"two\nlines\""
+	_, err := parse.NewReader(strings.NewReader(line), parse.Options{}).Next()
+	require.Error(t, err)
+
+	r := parse.NewReader(strings.NewReader("bad"), parse.Options{Influx: true})
+	_, err = r.Next()
+	require.Error(t, err)
+	r.Reset(line)
+	row, err := r.Next()
+	require.NoError(t, err)
+	assert.Equal(t, `m dir="C:\\Users x" a/b=1 big=18446744073709551615 s="two\nlines"`, row.String())
+	_, err = r.Next()
+	assert.ErrorIs(t, err, io.EOF)
+}
+
 func FuzzReader(f *testing.F) {
 	for _, tc := range cases {
 		f.Add(tc.input, uint8(tc.opts.Version), uint8(tc.opts.MaxLine))
 	}
 	f.Fuzz(func(t *testing.T, input string, version, maxLine uint8) {
-		opts := parse.Options{Version: int(version % 4), MaxLine: int(maxLine)}
+		opts := parse.Options{Version: int(version % 4), MaxLine: int(maxLine), Influx: version&4 != 0}
 		whole := describe(t, strings.NewReader(input), opts)
 		require.Equal(t, whole, describe(t, iotest.OneByteReader(strings.NewReader(input)), opts))
 	})

@@ -35,6 +35,8 @@ func (r *Reader) textValue(column string, text []byte) (qwp.Value, error) {
 		var n int64
 		n, ok = parseInt(body)
 		v = qwp.LongValue(n)
+	case suffix == 'u' && r.opts.Influx:
+		v, ok = unsignedValue(body)
 	case isTime && len(body) > 0:
 		ticks, isNumber := parseInt(body)
 		if !isNumber {
@@ -79,6 +81,15 @@ func parseInt(text []byte) (int64, bool) {
 		return -int64(n), afterDigit && n <= -math.MinInt64
 	}
 	return int64(n), afterDigit && n <= math.MaxInt64
+}
+
+// unsignedValue returns a LONG, or a decimal for a number that is too large for one.
+func unsignedValue(text []byte) (qwp.Value, bool) {
+	n, err := strconv.ParseUint(string(text), 10, 64)
+	if n > math.MaxInt64 && err == nil {
+		return decimalText(text)
+	}
+	return qwp.LongValue(int64(n)), err == nil
 }
 
 func doubleValue(text []byte) (qwp.Value, bool) {
