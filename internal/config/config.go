@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/qferry/qferry/internal/notify"
+	"github.com/qferry/qferry/internal/slot/bookmark"
 	"github.com/qferry/qferry/internal/vfs"
 	"github.com/qferry/qferry/rejection"
 )
@@ -147,6 +148,8 @@ type Config struct {
 	FS           vfs.FS
 	// Guest means that slots are opened by their guest, not their owner. Package orphans sets it.
 	Guest bool
+	// Bookmark gives the bookmark of each frame. It needs sf_dir, sf_durability=flush and no transactions.
+	Bookmark bookmark.Func
 	// MaxSymbols is the size at which a dictionary is full. Tests lower it.
 	MaxSymbols int
 	// KeepFormat is for draining another program's slot. That is not compacted, as its

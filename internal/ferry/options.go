@@ -31,7 +31,7 @@ func QueueOptions(cfg *config.Config, name string) queue.Options {
 		Slot: slot.Options{
 			FS: cfg.FS, Dir: filepath.Join(cfg.Dir, name), SegmentBytes: cfg.SegmentBytes, MaxBytes: cfg.MaxTotalBytes,
 			Durability: durabilities[cfg.Durability], Reserve: cfg.Dir != "" && (cfg.DLQDir != "" || cfg.Compact),
-			Compact: cfg.Dir != "" && cfg.Compact,
+			Compact: cfg.Dir != "" && cfg.Compact, Bookmark: cfg.Bookmark,
 		},
 		Archives: queue.ArchiveOptions{
 			FS: cfg.FS, Root: cfg.DLQDir, Separate: cfg.DLQDir != cfg.Dir,

@@ -31,6 +31,8 @@ type tail struct {
 	erasures    []*erasure // for frames that are out of the log but still on disk
 	shared      bool       // someone else has had the slot meanwhile, and may have appended to active
 	closed      bool
+
+	bookmarkUnsettled bool // one may have been prepared, and neither counts nor is dropped
 }
 
 // hasRoom reports whether the active segment can take n more bytes.
@@ -134,6 +136,9 @@ func (s *Slot) append(src Source, roomAfter int, now time.Time) (int64, error) {
 			return 0, err
 		}
 	}
+	if err := s.prepareBookmark(src); err != nil {
+		return 0, err
+	}
 	seg := t.active
 	start := seg.end()
 	frame, err := s.writeFrame(seg, src, bound)
@@ -154,6 +159,10 @@ func (s *Slot) append(src Source, roomAfter int, now time.Time) (int64, error) {
 		if err := s.syncAndCommit(start, now); err != nil {
 			return 0, err
 		}
+	}
+
+	if t.bookmarkUnsettled {
+		_ = s.settleBookmark() // the frame is in; the next append or the next start tries again
 	}
 
 	// Note what a rollback would need.

@@ -114,7 +114,11 @@ func openLocked(dir folder.Dir, o Options) (*Slot, Recovery, error) {
 		epoch = uuid.New()
 	}
 	s := newSlot(dir, o, plan, epoch)
-	if err := s.startWriting(plan); err != nil {
+	err = s.startWriting(plan)
+	if err == nil {
+		err = s.recoverBookmark()
+	}
+	if err != nil {
 		s.sealAndRelease()
 		s.closeSideFiles()
 		return nil, Recovery{}, err

@@ -23,6 +23,7 @@
 //	compact   the format of a compacted file, which takes the place of segments
 //	streams   rearranges frames so that they compress well
 //	sidefile  reads and writes the other files
+//	bookmark  keeps notes of how far the sources of rows have been read
 //	scan      finds frames and damage in a segment's bytes
 //	folder    names the files
 package slot
@@ -34,6 +35,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/qferry/qferry/internal/slot/bookmark"
 	"github.com/qferry/qferry/internal/slot/folder"
 	"github.com/qferry/qferry/internal/slot/segstore"
 	"github.com/qferry/qferry/internal/slot/sidefile"
@@ -65,6 +67,9 @@ type Options struct {
 	Reserve bool
 	// Compact lets [Slot.Compact] work. Without it, Open expands any compacted files.
 	Compact bool
+	// Bookmark, unless it is nil, gives the bookmark of each frame. It needs SyncEachGroup, and
+	// frames that each commit by themselves.
+	Bookmark bookmark.Func
 	// NewLife, unless it is nil, takes the place of [folder.NewLife]. Tests use it.
 	NewLife func() folder.Life
 }

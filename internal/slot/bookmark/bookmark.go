@@ -1,0 +1,110 @@
+// Package bookmark keeps, in a slot, notes of how far the sources of its rows have been read.
+//
+// A note can change together with a frame. It is first written as the next one, with the frame's
+// number, and takes its name once the frame is durable. If the process dies in between, whoever
+// opens the slot next looks whether the frame is there, before its number can go to another.
+//
+// Only the holder of the slot's lock may write.
+package bookmark
+
+import (
+	"encoding/json"
+	"fmt"
+	"path/filepath"
+
+	"github.com/qferry/qferry/internal/slot/folder"
+	"github.com/qferry/qferry/internal/vfs"
+)
+
+const (
+	subfolder = ".qferry-bookmarks"
+	nextName  = "next"
+)
+
+// A Bookmark is one note.
+type Bookmark struct {
+	Name  string          `json:"name"` // of its file
+	Value json.RawMessage `json:"value"`
+	// The frame that it came with, if any.
+	Life folder.Life `json:"life"`
+	FSN  int64       `json:"fsn"`
+}
+
+// A Func returns the note that holds once a frame is in the slot. The frame has so many rows,
+// and comes after so many more since the slot was opened. If appending fails, it is asked again.
+type Func func(earlier, rows int64) (Bookmark, error)
+
+// A Store is the bookmarks of one slot.
+type Store struct{ dir folder.Dir }
+
+// In returns the Store of a slot. It does no I/O.
+func In(slot folder.Dir) Store { return Store{folder.Dir{FS: slot.FS, Path: slot.Join(subfolder)}} }
+
+// Read returns the value under a name, or nil. That of a damaged file is empty and not nil.
+func (s Store) Read(name string) (json.RawMessage, error) {
+	b, err := s.read(name)
+	if b == nil {
+		return nil, err
+	}
+	return b.Value, nil
+}
+
+func (s Store) read(name string) (*Bookmark, error) {
+	data, err := s.dir.ReadSideFile(name)
+	if data == nil {
+		return nil, err
+	}
+	var b Bookmark
+	if json.Unmarshal(data, &b) != nil || b.Value == nil || !filepath.IsLocal(b.Name) {
+		return &Bookmark{Value: json.RawMessage{}}, nil
+	}
+	return &b, nil
+}
+
+// Write durably sets a note that comes with no frame.
+func (s Store) Write(b Bookmark) error { return s.write(b.Name, b) }
+
+// Prepare durably sets the next note, whose frame is about to be appended.
+func (s Store) Prepare(b Bookmark) error { return s.write(nextName, b) }
+
+func (s Store) write(file string, b Bookmark) error {
+	data, err := json.Marshal(b)
+	if err != nil {
+		return err
+	}
+	err = s.dir.Replace(file, data)
+	if folder.IsMissing(err) {
+		err = vfs.MkdirAll(s.dir.FS, s.dir.Path)
+		if err == nil {
+			err = s.dir.Replace(file, data)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("write a bookmark: %w", err)
+	}
+	return nil
+}
+
+// Settle gives the next note its name if its frame is durable, and otherwise removes it.
+// It does nothing if there is none.
+func (s Store) Settle(durable func(folder.Life, int64) (bool, error)) error {
+	next, err := s.read(nextName)
+	if next == nil {
+		return err
+	}
+	arrived := false
+	if next.Name != "" {
+		arrived, err = durable(next.Life, next.FSN)
+	}
+	switch {
+	case err != nil:
+	case arrived:
+		err = s.dir.FS.Rename(s.dir.Join(nextName), s.dir.Join(next.Name))
+	default:
+		err = s.dir.Remove(nextName)
+	}
+	if err != nil {
+		return fmt.Errorf("settle a bookmark: %w", err)
+	}
+	return s.dir.Sync()
+}
