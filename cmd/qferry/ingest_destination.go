@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/qferry/qferry/cmd/qferry/internal/console"
 	"github.com/qferry/qferry/internal/config"
+	"github.com/qferry/qferry/internal/slot/bookmark"
 	"github.com/qferry/qferry/rejection"
 	"github.com/qferry/qferry/sender"
 )
@@ -20,6 +22,13 @@ const (
 	pollInterval      = 100 * time.Millisecond
 )
 
+// How much goes into one flush.
+const (
+	defaultFlushRows = 1000    // that of auto_flush_rows
+	resumeFlushRows  = 20_000  // with --resume, where each flush waits for the disk
+	flushBytes       = 4 << 20 // so that rows of many columns do not pile up
+)
+
 // A destination is the sender of an ingest.
 type destination struct {
 	*app
@@ -27,11 +36,12 @@ type destination struct {
 	cfg    *config.Config
 	sender *sender.Sender
 
-	onlyCopy bool // the input cannot be read again
+	onlyCopy bool          // the input cannot be read again
+	bookmark bookmark.Func // for --resume
 }
 
 func (a *app) newDestination(conf string) (*destination, error) {
-	cfg, err := config.Parse(conf, a.logTo)
+	cfg, err := config.Parse(conf, append([]sender.Option{a.logTo}, a.ingestOptions...)...)
 	if err != nil {
 		return nil, usageError{err}
 	}
@@ -43,21 +53,33 @@ func (d *destination) connect(ctx context.Context) (err error) {
 	if d.sender != nil {
 		return nil
 	}
-	d.sender, err = sender.Connect(ctx, d.conf, d.logTo, config.ForCommand, func(c *config.Config) {
-		c.ErrorHandler = func(*rejection.Error) {} // the log tells of each, so Close need not
-		c.CloseTimeout = 0                         // finish has done the waiting
-		if d.cfg.DLQDir == "" && !d.onlyCopy {
-			c.DLQ = false // the file is a copy of any rejected rows, so spare the warning that there is none
-		}
-		// Nobody is here to call Flush, and a slow pipe's rows must not wait.
-		if c.AutoFlush = true; c.AutoFlushRows == 0 && c.AutoFlushBytes == 0 {
-			c.AutoFlushRows = 1000
-		}
-		if c.AutoFlushInterval == 0 {
-			c.AutoFlushInterval = 100 * time.Millisecond
-		}
-	})
+	options := append([]sender.Option{d.logTo, config.ForCommand, d.configure}, d.ingestOptions...)
+	d.sender, err = sender.Connect(ctx, d.conf, options...)
 	return err
+}
+
+func (d *destination) configure(c *config.Config) {
+	c.ErrorHandler = func(*rejection.Error) {} // the log tells of each, so Close need not
+	c.CloseTimeout = 0                         // finish has done the waiting
+	if d.cfg.DLQDir == "" && !d.onlyCopy {
+		c.DLQ = false // the file is a copy of any rejected rows, so spare the warning that there is none
+	}
+	// Nobody is here to call Flush, and a slow pipe's rows must not wait.
+	c.AutoFlush = true
+	if c.AutoFlushRows == 0 && c.AutoFlushBytes == 0 {
+		c.AutoFlushRows = defaultFlushRows
+	}
+	c.AutoFlushBytes = cmp.Or(c.AutoFlushBytes, flushBytes)
+	c.AutoFlushInterval = cmp.Or(c.AutoFlushInterval, 100*time.Millisecond)
+	if d.bookmark == nil {
+		return
+	}
+	// The server must never have a row that a power cut could take from the slot.
+	c.Durability, c.Bookmark = config.DurabilityFlush, d.bookmark
+	c.AutoFlushInterval = 0 // so bookmarks are asked for only during the load's own calls
+	if c.AutoFlushRows == defaultFlushRows {
+		c.AutoFlushRows = resumeFlushRows
+	}
 }
 
 // close is for the paths that wrote nothing. After finish it does nothing.
@@ -69,7 +91,8 @@ func (d *destination) close() {
 
 // finish puts all rows into the slot, waits for as long as the server takes
 // them, and closes the sender. A transaction is committed only if it is whole.
-func (d *destination) finish(ctx context.Context, whole bool) error {
+// If the rows get into the slot, it calls flushed before it closes.
+func (d *destination) finish(ctx context.Context, whole bool, flushed func(context.Context)) error {
 	grace, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(interruptPatience, cancel) })()
@@ -79,6 +102,7 @@ func (d *destination) finish(ctx context.Context, whole bool) error {
 		err = d.sender.Rollback()
 	} else if d.sender.Flush(grace) == nil { // if it fails, so will Close
 		d.await(grace)
+		flushed(grace)
 	}
 	if err = errors.Join(err, d.sender.Close(grace)); err == nil && whole && d.sender.Stats().BacklogRows > 0 {
 		return ctx.Err()

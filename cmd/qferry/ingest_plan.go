@@ -41,7 +41,13 @@ func (a *app) dryRun(ctx context.Context, r *ingest.Reader, dedupKeys []string) 
 			first[row.Table] = append(first[row.Table], row)
 		}
 	}
-	a.Resultf("%s", describeInput(plan))
+	for _, file := range plan.Files {
+		if len(plan.Files) == 1 {
+			a.Resultf("%s", describeFile(file, plan.DecimalMark))
+		} else {
+			a.Resultf("%s: %s", file.Name, describeFile(file, plan.DecimalMark))
+		}
+	}
 	for _, t := range plan.Tables {
 		a.printTablePlan(t, first[t.Name])
 	}
@@ -60,19 +66,36 @@ func (a *app) dryRun(ctx context.Context, r *ingest.Reader, dedupKeys []string) 
 	return nil
 }
 
-func describeInput(p ingest.Plan) string {
-	facts := []string{"JSON Lines"}
-	if p.Format == ingest.CSV {
-		facts = []string{"CSV", "delimiter " + strconv.QuoteRune(rune(p.Delimiter))}
+func describeFile(f ingest.FilePlan, decimalMark byte) string {
+	var facts []string
+	switch {
+	case f.Format == 0:
+		return "empty"
+	case f.Format == ingest.Parquet:
+		return "Parquet"
+	case f.Format == ingest.LineProtocol:
+		facts = []string{"line protocol"}
+	case f.Document:
+		facts = []string{"JSON"}
+	case f.Format == ingest.JSON:
+		facts = []string{"JSON Lines"}
+	case f.Dialect.Aligned:
+		facts = []string{"CSV", "delimiter spaces"}
+	default:
+		facts = []string{"CSV", "delimiter " + strconv.QuoteRune(rune(f.Dialect.Delimiter))}
 	}
-	if p.HeaderLine > 0 {
-		facts = append(facts, fmt.Sprint("header on line ", p.HeaderLine))
+	if f.Dialect.Backslash {
+		facts = append(facts, "backslash escapes")
 	}
-	if p.DecimalMark == ',' {
+	if f.HeaderLine > 0 {
+		facts = append(facts, fmt.Sprint("header on line ", f.HeaderLine))
+	}
+	if decimalMark == ',' {
 		facts = append(facts, "decimal comma")
 	}
-	if facts = append(facts, p.Encoding); p.Compression != "" {
-		facts = append(facts, p.Compression)
+	facts = append(facts, f.Encoding)
+	if f.Compression != "" {
+		facts = append(facts, f.Compression)
 	}
 	return strings.Join(facts, ", ")
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/qferry/qferry/cmd/qferry/internal/console"
 	"github.com/qferry/qferry/internal/config"
 	"github.com/qferry/qferry/internal/ingest"
+	"github.com/qferry/qferry/sender"
 )
 
 const (
@@ -47,6 +48,9 @@ func main() {
 type app struct {
 	*console.Console
 	started bool // cobra accepted the command line
+
+	// ingestOptions are added to those of the sender of ingest. Tests use them for a disk that can lose power.
+	ingestOptions []sender.Option
 }
 
 func run(ctx context.Context, args []string) int {

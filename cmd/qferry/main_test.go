@@ -195,6 +195,9 @@ func TestSlotsOfTheOfficialClient(t *testing.T) {
 func TestCommandsAreDocumented(t *testing.T) {
 	doc, err := os.ReadFile("../../docs/cli.md")
 	require.NoError(t, err)
+	ingestDoc, err := os.ReadFile("../../docs/ingest.md")
+	require.NoError(t, err)
+	doc = append(doc, ingestDoc...)
 	var check func(*cobra.Command)
 	check = func(cmd *cobra.Command) {
 		assert.Contains(t, cmd.Example, cmd.CommandPath())

@@ -1,60 +1,47 @@
 package ingest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/qferry/qferry/internal/vfs"
 )
 
-// A BadFile keeps bad lines under the input's header, so that they can be
-// mended and ingested by themselves. The file is made at the first line, and
+// BadFiles keep bad lines, each under its header, so that they can be mended and ingested
+// by themselves. Each file of the input has its own, which is made at its first bad line and
 // never replaces another.
+type BadFiles struct {
+	Files []*BadFile
+	Count int64 // in all of them
+
+	chosen string // by the user
+}
+
+// A BadFile has the bad lines of one file of the input.
 type BadFile struct {
-	Path  string // final once Count is not 0
+	Path  string
 	Count int64
 
-	chosen bool // by the user
-	header string
-	file   *os.File
+	source   *source
+	header   string // the last that was written
+	file     *os.File
+	unsynced bool
 }
 
-// NewBadFile returns a BadFile at path. If that is empty, it is named after
-// the input and lies in the working folder, or in the temporary one if that
-// cannot be written.
-func NewBadFile(path, input string, plan Plan) *BadFile {
-	b := &BadFile{Path: path, chosen: path != "", header: plan.Header}
-	if !b.chosen {
-		stem, _, _ := strings.Cut(filepath.Base(input), ".")
-		if input == "-" || stem == "" {
-			stem = "stdin"
-		}
-		if b.Path = stem + ".bad.csv"; plan.Format == JSONL {
-			b.Path = stem + ".bad.jsonl"
-		}
-	}
-	return b
-}
+// NewBadFiles returns BadFiles at path, with a number for each after the first. If that is empty, they are
+// named after the input and lie in the working folder, or in the temporary one if that cannot be written.
+func NewBadFiles(path string) *BadFiles { return &BadFiles{chosen: path} }
 
-// Keep writes one line through to the file.
-func (b *BadFile) Keep(line *BadLine) (err error) {
-	text := line.Text + "\n"
-	if b.file == nil {
-		b.file, err = createNew(b.Path)
-		if err != nil && !b.chosen {
-			b.file, err = createNew(filepath.Join(os.TempDir(), b.Path))
-		}
-		if err == nil {
-			b.Path = b.file.Name()
-		}
-		if b.header != "" {
-			text = b.header + "\n" + text
-		}
-	}
+// Keep writes one line through to its file.
+func (b *BadFiles) Keep(line *BadLine) error {
+	f, err := b.fileFor(line.source)
 	if err == nil {
-		_, err = b.file.WriteString(text)
+		err = f.write(line)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot keep bad line %d (see --bad-lines): %w", line.Line, err)
@@ -63,12 +50,88 @@ func (b *BadFile) Keep(line *BadLine) (err error) {
 	return nil
 }
 
-// Close closes the file, if there is one.
-func (b *BadFile) Close() error {
-	if b.file == nil {
+func (b *BadFiles) fileFor(s *source) (*BadFile, error) {
+	if n := len(b.Files); n > 0 && b.Files[n-1].source == s {
+		return b.Files[n-1], nil
+	}
+	if err := b.Close(); err != nil {
+		return nil, err
+	}
+	path := cmp.Or(b.chosen, badName(s))
+	file, err := createNew(path)
+	if err != nil && b.chosen == "" {
+		file, err = createNew(filepath.Join(os.TempDir(), path))
+	}
+	if err != nil {
+		return nil, err
+	}
+	f := &BadFile{Path: file.Name(), source: s, file: file}
+	b.Files = append(b.Files, f)
+	return f, nil
+}
+
+func badName(s *source) string {
+	stem, _, _ := strings.Cut(filepath.Base(s.Name), ".")
+	if s.Name == StandardInput || stem == "" {
+		stem = "stdin"
+	}
+	switch s.format {
+	case CSV:
+		return stem + ".bad.csv"
+	case LineProtocol:
+		return stem + ".bad.lp"
+	}
+	return stem + ".bad.jsonl"
+}
+
+func (f *BadFile) write(line *BadLine) error {
+	text := line.Text + "\n"
+	if line.header != f.header {
+		text = line.header + "\n" + text
+		if f.Count > 0 { // a gap, by which a later header is known
+			text = "\n" + text
+		}
+	}
+	if _, err := f.file.WriteString(text); err != nil {
+		return err
+	}
+	f.header, f.unsynced = line.header, true
+	f.Count++
+	return nil
+}
+
+// open returns the file that is being written, or nil.
+func (b *BadFiles) open() *BadFile {
+	if n := len(b.Files); n > 0 && b.Files[n-1].file != nil {
+		return b.Files[n-1]
+	}
+	return nil
+}
+
+// Sync makes the lines so far survive a power cut.
+func (b *BadFiles) Sync() error {
+	f := b.open()
+	if f == nil || !f.unsynced {
 		return nil
 	}
-	return b.file.Close()
+	info, err := f.file.Stat()
+	if err == nil && info.Mode().IsRegular() { // a device cannot be synced
+		err = errors.Join(f.file.Sync(), vfs.OS.SyncDir(filepath.Dir(f.Path)))
+	}
+	f.unsynced = err != nil
+	return err
+}
+
+// Close syncs and closes the file that is being written, if there is one.
+func (b *BadFiles) Close() error {
+	f := b.open()
+	if f == nil {
+		return nil
+	}
+	err := b.Sync()
+	err = errors.Join(err, f.file.Close())
+	f.file = nil
+	return err
 }
 
 // createNew numbers the name if a file has it. A device such as /dev/null is

@@ -175,7 +175,6 @@ func TestRefusals(t *testing.T) {
 		"timestamp,n\nnoon,1\n":        `line 2 has "noon"`,
 		"a,b\n2024-01-02,2024-01-03\n": "--timestamp",
 		"1,2,3\n4,5,6\n":               "--columns",
-		"[{\"a\":1},{\"a\":2}]":        "jq -c",
 		"PK\x03\x04....":               "Excel",
 		"a\n\xc2\xee\xf1\xf3\xec\n":    "--encoding",
 		gzipped(shop)[:40]:             "gzip data is damaged or cut short",
@@ -199,7 +198,7 @@ func TestBadLines(t *testing.T) {
 		"1969-01-07,x,7\r\n"+
 		",Total,26\r\n"+
 		"2024-01-09,\"\",#DIV/0!\r\n"+
-		"2024-01-10,\"\",n/a\r\n"), ingest.Options{})
+		"2024-01-10,\"\",n/a\r\n"), ingest.Options{Types: map[string]qwp.Type{"n": qwp.TypeLong}})
 	require.NoError(t, res.err)
 	_, texts := res.column("s")
 	assert.Equal(t, []string{"two\r\nlines", `say "é"`, ""}, texts)

@@ -1,6 +1,7 @@
 package ingest
 
 import (
+	"cmp"
 	"hash/maphash"
 	"math"
 	"strings"
@@ -10,11 +11,21 @@ import (
 	"github.com/qferry/qferry/qwp"
 )
 
-// A text column with more different values, or longer ones, is no SYMBOL.
+// A text column with more different values, or longer ones, is no SYMBOL. The columns of
+// an input share symbolBudget, which bounds the memory for telling their values apart, and
+// the sender's dictionary too.
 const (
 	maxSymbols   = 4096
 	maxSymbolLen = 64
+	symbolBudget = 128 * maxSymbols
 )
+
+// An observer is what evidence needs to know besides a cell.
+type observer struct {
+	at      place
+	options *Options
+	columns int // that the input has so far
+}
 
 // evidence sums up the cells of one column, in bounded memory.
 type evidence struct {
@@ -29,15 +40,26 @@ type evidence struct {
 	beyondLong   bool
 	whole, scale int              // the most digits before and after the mark
 	epochs       [Nanos + 1]int64 // numbers that are likely times, by unit
-	compact      int64            // numbers such as 20240425
 
-	times      int64
-	orders     [cell.EitherOrder + 1]int64
-	zoneless   bool
-	before1970 bool
-	timeDigits int    // the most written after the second
-	subMicro   bool   // some time needs nanoseconds
-	lastTime   string // in ISO 8601 and UTC, and no finer than is known to be needed
+	fits             []calendarFit // of numbers such as 20240425
+	sizes            uint32        // a bit for each count of digits that has its fits
+	filetimes, ticks int64
+
+	times        int64
+	orders       [cell.EitherOrder + 1]int64
+	zoneless     bool
+	before1970   bool
+	timeDigits   int    // the most written after the second
+	subMicro     bool   // some time needs nanoseconds
+	lastTime     string // in ISO 8601 with Z or no zone, and no finer than is known to be needed
+	pastMidnight bool   // some time is more than a date
+	mayRepeat    bool   // some time is near a day on which the user's zone sets its clocks back
+	lastDay      int    // for which that was looked up
+	clocks       int64  // times of day with no date
+	formatted    int64  // cells that the user's format reads
+
+	stated      qwp.Type // by the input, for statedCells of them
+	statedCells int64
 
 	arrays int64
 	rank   int
@@ -46,54 +68,110 @@ type evidence struct {
 	seed     maphash.Seed
 	varied   bool // too many texts, or too long, for a SYMBOL
 
-	word, code, eitherNumber, eitherDate example // the first of each kind
+	first, word, code, eitherNumber, eitherDate, abbreviated *example // the first of each kind
 }
 
 type example struct {
-	line int
+	at   place
 	text string
 }
 
-func (x *example) keep(line int, text string) {
-	if x.line == 0 {
-		*x = example{line, quote(text)}
+func (x *example) String() string { return quote(x.text) }
+
+// keep sets *x, unless it is set.
+func keep(x **example, o *observer, text string) {
+	const enough = 160
+	if *x == nil {
+		*x = &example{o.at, strings.Clone(text[:min(len(text), enough)])}
 	}
 }
 
-func (e *evidence) observe(c *split.Cell, line int) {
+func (e *evidence) observe(c *split.Cell, o *observer) {
 	if c.Kind == split.Null {
 		return
 	}
 	e.cells++
-	if !e.observeUsual(c) {
-		e.observeAny(c, line)
+	if (e.first == nil || c.Type != 0 || o.options.TimeFormat != nil) && e.observeSpecial(c, o) {
+		return
 	}
-}
-
-// observeUsual is the quick way for most cells: a word seen before, a time
-// spelled like the last on the same day, or a simple number. Should such a
-// time be invalid after all, it will be a bad line.
-func (e *evidence) observeUsual(c *split.Cell) bool {
-	const day = len("2006-01-02")
+	// What follows is the quick way for most cells: a time spelled like the last on the same day, a
+	// simple number, or a word seen before. Should such a time be invalid after all, it will be a bad line.
 	text := c.Text
-	if last := e.lastTime; last != "" && len(text) == len(last) && text[:day] == last[:day] && text[len(text)-1] == 'Z' {
+	if len(text) == len(e.lastTime) && e.isLikeLastTime(text) {
 		e.times++
-		return true
+		return
 	}
-	if _, whole, scale := cell.Simple(text, false); whole > 0 && whole < 8 && c.Kind != split.String {
-		e.whole, e.scale = max(e.whole, whole), max(e.scale, scale)
-		if scale == 0 {
-			e.forms[cell.Plain]++
-		} else {
-			e.forms[cell.Point]++
-			e.real = true
+	if text != "" && text[0] <= '9' && c.Kind != split.String {
+		v, whole, scale := cell.Simple(text, false)
+		if whole > 0 && (whole < 8 || scale == 0 && v > 0) {
+			e.observeSimple(text, v, whole, scale)
+			return
 		}
-		return true
 	}
-	return e.distinct != nil && e.distinct[maphash.String(e.seed, text)]
+	if e.distinct == nil || !e.distinct[maphash.String(e.seed, text)] {
+		e.observeAny(c, o)
+	}
 }
 
-func (e *evidence) observeAny(c *split.Cell, line int) {
+// observeSpecial does what few cells need. It reports whether there is no more to see.
+func (e *evidence) observeSpecial(c *split.Cell, o *observer) bool {
+	if e.first == nil && !cell.Missing(c.Text) {
+		keep(&e.first, o, split.Trim(c.Text))
+	}
+	if c.Type != 0 {
+		e.observeStated(c.Type)
+	}
+	return o.options.TimeFormat != nil && e.observeFormatted(split.Trim(c.Text), o)
+}
+
+func (e *evidence) observeStated(typ qwp.Type) {
+	e.stated = cmp.Or(e.stated, typ)
+	if typ == e.stated {
+		e.statedCells++
+	}
+	e.real = e.real || typ == qwp.TypeDouble || typ == qwp.TypeFloat
+}
+
+// observeFormatted notes whether the user's format reads the text. It reports true if that is all
+// there is to see, as it is unless the text is a number too.
+func (e *evidence) observeFormatted(text string, o *observer) bool {
+	var t cell.Time
+	if !o.options.TimeFormat(&t, text) {
+		return false
+	}
+	e.formatted++
+	e.observeInstant(&t, text, o)
+	if new(cell.Number).Parse(text) {
+		return false
+	}
+	e.varied = true
+	return true
+}
+
+// observeSimple takes in a result of cell.Simple.
+func (e *evidence) observeSimple(text string, v int64, whole, scale int) {
+	e.whole, e.scale = max(e.whole, whole), max(e.scale, scale)
+	if scale > 0 {
+		e.forms[cell.Point]++
+		e.real = true
+		return
+	}
+	e.forms[cell.Plain]++
+	if whole >= 8 {
+		e.epochs[unitOfSize(whole)]++
+		e.observeDigits(text, v)
+	}
+}
+
+// isLikeLastTime is given a text as long as lastTime. It reports whether that has the same day and the same kind of end.
+func (e *evidence) isLikeLastTime(text string) bool {
+	const day = len("2006-01-02")
+	last, end := e.lastTime, len(text)-1
+	return last != "" && text[:day] == last[:day] && (text[end] == last[end] || text[end]-'0' <= 9 && last[end] != 'Z') &&
+		(e.pastMidnight || text == last)
+}
+
+func (e *evidence) observeAny(c *split.Cell, o *observer) {
 	text := split.Trim(c.Text)
 	var (
 		n cell.Number
@@ -102,19 +180,24 @@ func (e *evidence) observeAny(c *split.Cell, line int) {
 	switch {
 	case c.Kind == split.Nested:
 		e.varied = true
-		e.observeArray(text, line)
+		e.observeArray(text, o)
 	case e.times > 0 && t.Parse(text):
-		e.observeTime(&t, text, line)
+		e.observeTime(&t, text, o)
 	case n.Parse(text):
-		e.observeNumber(&n, c, line)
+		e.observeNumber(&n, c, o)
 	case e.times == 0 && t.Parse(text):
-		e.observeTime(&t, text, line)
+		e.observeTime(&t, text, o)
+	case t.ParseClock(text):
+		e.clocks++
+		e.subMicro = e.subMicro || t.Nanos%1000 != 0
+		keep(&e.word, o, text)
+		e.observeDistinct(text, false, o)
 	default:
-		e.observeText(text, c.Kind, line)
+		e.observeText(text, c.Kind, o)
 	}
 }
 
-func (e *evidence) observeText(text string, kind split.Kind, line int) {
+func (e *evidence) observeText(text string, kind split.Kind, o *observer) {
 	_, isBool := cell.Bool(text)
 	isWord := false
 	switch {
@@ -123,9 +206,13 @@ func (e *evidence) observeText(text string, kind split.Kind, line int) {
 	case cell.Missing(text):
 		e.missing++
 	default:
-		e.word.keep(line, text)
+		keep(&e.word, o, text)
 		isWord = !isBool
 	}
+	e.observeDistinct(text, isWord, o)
+}
+
+func (e *evidence) observeDistinct(text string, isWord bool, o *observer) {
 	if e.varied {
 		return
 	}
@@ -133,21 +220,21 @@ func (e *evidence) observeText(text string, kind split.Kind, line int) {
 		e.distinct, e.seed = map[uint64]bool{}, maphash.MakeSeed()
 	}
 	e.distinct[maphash.String(e.seed, text)] = isWord
-	if len(text) > maxSymbolLen || len(e.distinct) > maxSymbols {
+	if len(text) > maxSymbolLen || len(e.distinct) > min(maxSymbols, symbolBudget/o.columns) {
 		e.varied, e.distinct = true, nil
 	}
 }
 
-func (e *evidence) observeNumber(n *cell.Number, c *split.Cell, line int) {
+func (e *evidence) observeNumber(n *cell.Number, c *split.Cell, o *observer) {
 	e.forms[n.Form]++
 	if c.Kind == split.String {
 		e.inStrings++
 	}
 	if n.Code {
-		e.code.keep(line, c.Text)
+		keep(&e.code, o, c.Text)
 	}
 	if n.Form == cell.EitherPoint || n.Form == cell.EitherComma {
-		e.eitherNumber.keep(line, c.Text)
+		keep(&e.eitherNumber, o, c.Text)
 		e.whole = max(e.whole, 6)
 		return
 	}
@@ -159,9 +246,9 @@ func (e *evidence) observeNumber(n *cell.Number, c *split.Cell, line int) {
 		return
 	}
 	e.epochs[likelyUnit(n)]++
-	var t cell.Time
-	if t.ParseCompact(c.Text) {
-		e.compact++
+	if !n.Neg && n.Exp == 0 && (n.Frac == "" || n.Frac == "0") && len(n.Int) <= 18 {
+		number, _ := n.Int64(0)
+		e.observeDigits(n.Int, number)
 	}
 	if whole >= 19 && !n.Real {
 		v, ok := n.Int64(0)
@@ -169,33 +256,38 @@ func (e *evidence) observeNumber(n *cell.Number, c *split.Cell, line int) {
 	}
 }
 
-// likelyUnit returns the unit in which n lies between 1973 and 2286, or 0.
-// Those ranges are a factor of ten apart, so no value is in two.
-func likelyUnit(n *cell.Number) EpochUnit {
-	whole, _ := n.Size()
-	if n.Neg || n.Code || whole < 9 || whole > 19 || whole%3 == 2 {
-		return 0
-	}
-	return Seconds + EpochUnit((whole-9)/3)
-}
-
-func (e *evidence) observeTime(t *cell.Time, text string, line int) {
+func (e *evidence) observeTime(t *cell.Time, text string, o *observer) {
 	e.times++
 	e.orders[t.Order]++
 	if t.Order == cell.EitherOrder {
-		e.eitherDate.keep(line, text)
+		keep(&e.eitherDate, o, text)
 	}
-	e.zoneless = e.zoneless || !t.Zoned
-	e.before1970 = e.before1970 || t.Year() < 1970
-	e.timeDigits = max(e.timeDigits, t.Digits)
-	e.subMicro = e.subMicro || t.Nanos%1000 != 0
-	iso := text[4] == '-' && text[len(text)-1] == 'Z'
+	e.observeInstant(t, text, o)
+	last := text[len(text)-1]
+	iso := text[4] == '-' && (last == 'Z' || !t.Zoned && last-'0' <= 9)
 	if iso && len(text) > len("2006-01-02") && (e.subMicro || t.Digits <= 6) && e.times%16 == 1 { // not each, as days in no order would cost a copy for every cell
 		e.lastTime = strings.Clone(text)
 	}
 }
 
-func (e *evidence) observeArray(text string, line int) {
+// observeInstant notes what any time shows, however it is written.
+func (e *evidence) observeInstant(t *cell.Time, text string, o *observer) {
+	e.before1970 = e.before1970 || t.Year() < 1970
+	e.pastMidnight = e.pastMidnight || !t.Midnight()
+	e.timeDigits = max(e.timeDigits, t.Digits)
+	e.subMicro = e.subMicro || t.Nanos%1000 != 0
+	switch zone := o.options.Zone; {
+	case t.Zoned:
+	case t.Abbr != "":
+		keep(&e.abbreviated, o, text)
+	case zone != nil && !e.mayRepeat && t.Day() != e.lastDay:
+		e.zoneless, e.lastDay, e.mayRepeat = true, t.Day(), t.MayRepeat(zone)
+	default:
+		e.zoneless = true
+	}
+}
+
+func (e *evidence) observeArray(text string, o *observer) {
 	if !strings.ContainsAny(text, `"{`) {
 		if v, ok := cell.Literal(qwp.TypeDoubleArray, text); ok {
 			if shape, _ := v.Array(); e.rank == 0 || e.rank == len(shape) {
@@ -204,7 +296,7 @@ func (e *evidence) observeArray(text string, line int) {
 			}
 		}
 	}
-	e.word.keep(line, text)
+	keep(&e.word, o, text)
 }
 
 // numbers counts those that can be read with a decimal mark. Without one, it
@@ -236,20 +328,31 @@ func (e *evidence) fractions(mark byte) (some bool, scale int) {
 	return e.real, e.scale
 }
 
-// mostly reports whether n cells of one kind make the column one of that
-// kind. A few strays are likelier to be faults than a reason to store a
-// million numbers as text, and as bad lines they are not lost.
+// mostly reports whether n cells of one kind give the column that type. One stray
+// in a hundred is likelier to be a fault than a reason to store a million numbers
+// as text, and as a bad line it is not lost.
 func (e *evidence) mostly(n int64) bool {
-	strays := e.cells - e.missing - n
-	return n > 0 && (strays*100 <= e.cells || strays <= 3 && n >= 2*strays)
+	return n > 0 && (e.cells-e.missing-n)*100 <= e.cells
 }
 
-// epochUnit returns the unit that nearly all the cells are likely in, or 0.
-func (e *evidence) epochUnit() EpochUnit {
-	for unit := Seconds; unit <= Nanos; unit++ {
-		if e.mostly(e.epochs[unit]+e.times) && e.epochs[unit] > 0 {
-			return unit
-		}
+// largely is mostly that also allows a small file a few strays. It serves the choices
+// that have no harmless way out, such as that of the timestamp.
+func (e *evidence) largely(n int64) bool {
+	strays := e.cells - e.missing - n
+	return e.mostly(n) || n > 0 && strays <= 3 && n >= 2*strays
+}
+
+// isSmallInteger reports whether the column holds whole numbers of up to so many digits, or those with .0 after them.
+func (e *evidence) isSmallInteger(digits int) bool {
+	whole := !e.real || e.scale <= 1 && e.first != nil && (e.scale == 0 || strings.HasSuffix(e.first.text, ".0"))
+	return e.largely(e.numbers(0)) && whole && e.whole <= digits
+}
+
+// isDateOnly reports whether the column holds dates with no time of day.
+func (e *evidence) isDateOnly() bool {
+	if e.times+e.formatted > 0 {
+		return !e.pastMidnight
 	}
-	return 0
+	fit := e.calendar()
+	return fit != nil && fit.form.size == len("20060102")
 }

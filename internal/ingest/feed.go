@@ -18,8 +18,16 @@ type batch struct {
 	err     error
 }
 
-// A feed runs a scanner ahead of its user, in a goroutine. Cutting text into
-// cells is about a third of the work of each pass.
+// A recordReader yields the records of one file.
+type recordReader interface {
+	// next reads a record into rec. If it finds none, and no error, fill must be called.
+	next(rec *record) (found bool, err error)
+	// fill waits for more input.
+	fill(ctx context.Context) error
+}
+
+// A feed runs a recordReader ahead of its user, in a goroutine. Cutting text
+// into cells is about a third of the work of each pass.
 type feed struct {
 	full, free chan *batch
 	cancel     context.CancelFunc
@@ -29,7 +37,7 @@ type feed struct {
 	taken   int
 }
 
-func startFeed(s *scanner) *feed {
+func startFeed(s recordReader) *feed {
 	ctx, cancel := context.WithCancel(context.Background())
 	f := &feed{
 		full: make(chan *batch, feedBatches), free: make(chan *batch, feedBatches),
@@ -55,7 +63,7 @@ func startFeed(s *scanner) *feed {
 }
 
 // fill waits for input only while b is empty, so no record waits for a later one.
-func (b *batch) fill(ctx context.Context, s *scanner) {
+func (b *batch) fill(ctx context.Context, s recordReader) {
 	if b.cells == nil {
 		b.cells = make([]split.Cell, batchCells+split.MaxCells)
 	}

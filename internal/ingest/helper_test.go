@@ -6,7 +6,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -33,7 +35,12 @@ func file(t testing.TB, content string) *os.File {
 }
 
 // read reads all of src, into table t unless opts names another. "-" is none.
-func read(t testing.TB, src io.Reader, opts ingest.Options) (res result) {
+func read(t testing.TB, src io.Reader, opts ingest.Options) result {
+	t.Helper()
+	return readInput(t, ingest.NewInput(src), opts)
+}
+
+func readInput(t testing.TB, in *ingest.Input, opts ingest.Options) (res result) {
 	t.Helper()
 	switch opts.Table {
 	case "":
@@ -42,7 +49,7 @@ func read(t testing.TB, src io.Reader, opts ingest.Options) (res result) {
 		opts.Table = ""
 	}
 	opts.Note = func(note string) { res.notes = append(res.notes, note) }
-	r, err := ingest.Open(t.Context(), ingest.NewInput(src), opts)
+	r, err := ingest.Open(t.Context(), in, opts)
 	if err != nil {
 		return result{err: err}
 	}
@@ -85,3 +92,27 @@ func (r result) column(name string) (typ qwp.Type, texts []string) {
 	}
 	return typ, texts
 }
+
+// lines returns the rows as text, without their table and, if it is that of the reading, their time.
+func (r result) lines() []string {
+	var lines []string
+	for _, row := range r.rows {
+		_, line, _ := strings.Cut(row.String(), " ")
+		if time.Since(row.Timestamp.Time()).Abs() < time.Minute {
+			line, _, _ = strings.Cut(line, " @")
+		}
+		lines = append(lines, strings.TrimSuffix(line, "T00:00:00.000000Z"))
+	}
+	return lines
+}
+
+// times returns the designated timestamps, with a space between them.
+func (r result) times() string {
+	var times []string
+	for _, row := range r.rows {
+		times = append(times, row.Timestamp.Time().Format("2006-01-02T15:04:05.999999999"))
+	}
+	return strings.Join(times, " ")
+}
+
+func (r result) allNotes() string { return strings.Join(r.notes, "\n") }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/qferry/qferry/internal/export"
 	"github.com/qferry/qferry/internal/ingest/cell"
 	"github.com/qferry/qferry/internal/wire"
 	"github.com/qferry/qferry/qwp"
@@ -15,28 +16,49 @@ type rules struct {
 	Options           // with the decimal mark and date order, once known
 	complete     bool // the evidence covers the whole input
 	commaIsUsual bool // the delimiter hints at a decimal comma
+
+	rehearsing bool  // times are converted only to learn from them
+	ordinal    int64 // of the present record, among those of all files
+	notes      []string
 }
 
+// note keeps a message for flushNotes, so that a survey which is begun again tells nothing twice.
 func (r *rules) note(format string, args ...any) { // any: the arguments of fmt.Sprintf
-	if r.Note != nil {
-		r.Note(fmt.Sprintf(format, args...))
+	r.notes = append(r.notes, fmt.Sprintf(format, args...))
+}
+
+// flushNotes tells the user the first maxNotes of the messages, and counts the rest.
+func (r *rules) flushNotes() {
+	const maxNotes = 100
+	notes := r.notes
+	r.notes = nil
+	if len(notes) > maxNotes {
+		notes = append(notes[:maxNotes], fmt.Sprintf("%d more notes of such kinds are left out", len(notes)-maxNotes))
+	}
+	for _, note := range notes {
+		if r.Note != nil {
+			r.Note(note)
+		}
 	}
 }
 
 // decide chooses the designated timestamp, and the types of the columns that
 // have had a value.
 func (r *rules) decide(t *table) error {
-	var err error
-	if t.time, err = t.findTime(r.Timestamp, r.EpochUnit); err != nil {
+	if err := r.findTime(t); err != nil {
 		return err
-	}
-	if t.time == nil && r.Timestamp == "" && t.records > 0 {
-		r.note("no column holds a timestamp, so rows get the time at which they are read (see --timestamp)")
 	}
 	for _, c := range t.columns {
 		if err := r.decideColumn(t, c); err != nil {
 			return err
 		}
+	}
+	switch {
+	case t.records == 0:
+	case t.time == nil && r.Timestamp == "", t.ownTime && t.time != nil && t.time.seen.cells == 0:
+		r.note("no column holds a timestamp, so rows get the time at which they are read (see --timestamp)")
+	case t.time != nil && t.joined == nil && !strings.EqualFold(t.time.source, export.TimestampKey):
+		r.note("column %s is the designated timestamp, which a new table calls %q", quote(t.time.source), export.TimestampKey)
 	}
 	t.decided = true
 	return nil
@@ -45,18 +67,23 @@ func (r *rules) decide(t *table) error {
 func (r *rules) decideColumn(t *table, c *column) (err error) {
 	e := &c.seen
 	switch {
-	case c.meta:
+	case c.meta, c.timePart && c != t.time:
 		return nil
 	case c == t.time && c.typ() != 0 && c.typ() != qwp.TypeTimestamp && c.typ() != qwp.TypeTimestampNanos:
 		return fmt.Errorf("the timestamp column %s must be TIMESTAMP or TIMESTAMP_NANOS, not %v", quote(c.source), c.typ())
 	case e.cells == 0:
+	case c == t.time && t.joined != nil:
+		err = r.inferJoinedTime(t.joined)
 	case c == t.time || isTime(c.given):
-		err = r.inferTime(c)
+		err = r.inferTime(c, c == t.time)
 	case c.given != 0:
 		if isNumber(c.given) {
 			_, c.scale = e.fractions(r.mark(c))
 			err = r.checkMark(c)
 		}
+	case e.statedCells == e.cells && !isTime(e.stated):
+		c.inferred = e.stated
+		_, c.scale = e.fractions('.')
 	case e.mostly(e.bools):
 		c.inferred = qwp.TypeBoolean
 		if e.bools < t.records {
@@ -64,16 +91,17 @@ func (r *rules) decideColumn(t *table, c *column) (err error) {
 		}
 	case e.mostly(e.arrays):
 		c.inferred = qwp.TypeDoubleArray
-	case e.mostly(e.times):
-		err = r.inferTime(c)
-	case e.mostly(e.numbers(r.mark(c))) && e.inStrings < e.numbers(0) && e.code.line == 0:
-		if err = r.checkMark(c); err == nil {
+	case e.mostly(e.times) && r.checkAbbreviation(c) == nil, e.mostly(e.formatted) && e.numbers(0) == 0:
+		err = r.inferTime(c, false)
+	case e.mostly(e.numbers(r.mark(c))) && e.inStrings < e.numbers(0) && e.code == nil:
+		err = r.checkMark(c)
+		if err == nil {
 			r.inferNumber(c)
 		}
 	default:
 		r.inferText(c)
 	}
-	if err == nil && c != t.time && c.name == "" && c.typ() != 0 && t.christen(c) {
+	if err == nil && c != t.time && c.name == "" && c.typ() != 0 && t.christen(c, r.Flatten || c.given != 0) {
 		r.note("column %s is stored as %s, as the server would refuse its name or it is taken", quote(c.source), quote(c.name))
 	}
 	return err
@@ -102,7 +130,7 @@ func (r *rules) needsMark(c *column, f cell.Form) bool {
 func (r *rules) checkMark(c *column) error {
 	for f, n := range c.seen.forms {
 		if x := c.seen.eitherNumber; n > 0 && r.needsMark(c, cell.Form(f)) {
-			return fmt.Errorf("line %d: %s in column %s %s", x.line, x.text, quote(c.source), markAdvice)
+			return fmt.Errorf("%v: %v in column %s %s", x.at, x, quote(c.source), markAdvice)
 		}
 	}
 	return nil
@@ -144,14 +172,16 @@ func (r *rules) inferText(c *column) {
 	case e.inStrings == numbers && e.mostly(numbers):
 		c.reason = "its numbers are JSON strings (see --types)"
 	case numbers == 0 && e.times == 0:
-		if !withUnit(e.word.text) {
+		if e.word == nil || !withUnit(e.word.text) {
 			return
 		}
-		c.reason = fmt.Sprintf("%s on line %d has more than a number in it", e.word.text, e.word.line)
-	case e.code.line > 0 && e.mostly(numbers):
-		c.reason = fmt.Sprintf("%s on line %d is a code, not a number", e.code.text, e.code.line)
-	case mixed >= e.cells && e.word.line > 0:
-		c.reason = fmt.Sprintf("%s on line %d is no number or time, and there are more such", e.word.text, e.word.line)
+		c.reason = fmt.Sprintf("%v on %v has more than a number in it", e.word, e.word.at)
+	case e.abbreviated != nil && e.mostly(e.times):
+		c.reason = fmt.Sprintf("%v on %v names a zone that is not known (see --timezone)", e.abbreviated, e.abbreviated.at)
+	case e.code != nil && e.largely(numbers):
+		c.reason = fmt.Sprintf("%v on %v is a code, not a number", e.code, e.code.at)
+	case mixed >= e.cells && e.word != nil:
+		c.reason = fmt.Sprintf("%v on %v is no number or time (see --types and --null)", e.word, e.word.at)
 	case mixed >= e.cells:
 		c.reason = "its values are not written in one way (see --decimal-mark)"
 	default:
@@ -160,57 +190,11 @@ func (r *rules) inferText(c *column) {
 	r.note("column %s is stored as text: %s", quote(c.source), c.reason)
 }
 
-// withUnit reports whether a quoted example looks like 5 kg, 12% or $3.
-func withUnit(quoted string) bool {
-	s := strings.Trim(quoted, `"`)
+// withUnit reports whether s looks like 5 kg, 12% or $3.
+func withUnit(s string) bool {
 	digits := strings.TrimRight(strings.TrimLeft(s, "$€£¥ "), "%€ abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ°/")
 	var n cell.Number
 	return digits != s && n.Parse(digits)
-}
-
-func (r *rules) inferTime(c *column) error {
-	e := &c.seen
-	numbers := e.numbers(0)
-	if x := e.eitherDate; x.line > 0 && r.DateOrder == cell.NoOrder {
-		return fmt.Errorf("line %d: %s in column %s may have the day or the month first: say which with --date-order dmy or mdy",
-			x.line, x.text, quote(c.source))
-	}
-	c.epoch = r.EpochUnit
-	switch {
-	case c.epoch != 0, e.times > numbers:
-	case e.mostly(e.compact + e.times):
-		c.compact = true
-	case numbers == 0:
-		return fmt.Errorf("column %s holds no times that can be read%s: name another with --timestamp, or use --timestamp %s",
-			quote(c.source), e.word.such(), NoTimestamp)
-	default:
-		if c.epoch = e.epochUnit(); c.epoch == 0 {
-			return fmt.Errorf("the numbers in column %s do not show their unit of time: "+
-				"give it with --epoch-unit s, ms, us or ns, or name another column with --timestamp", quote(c.source))
-		}
-	}
-	nanos := e.subMicro || !r.complete && e.timeDigits > 6
-	switch {
-	case c.epoch != 0 && numbers > 0:
-		c.reason = [...]string{Seconds: "seconds", Millis: "milliseconds", Micros: "microseconds", Nanos: "nanoseconds"}[c.epoch] + " since 1970"
-		nanos = nanos || c.epoch == Nanos || c.epoch.digits()+e.scale > 6 && c.epoch == Seconds
-	case e.zoneless || c.compact:
-		c.reason = "no offset is given, so read in " + r.Zone.String()
-		if r.Zone == nil {
-			r.note("times in column %s have no offset and are read as UTC (see --timezone)", quote(c.source))
-		}
-	}
-	if c.inferred = qwp.TypeTimestamp; nanos {
-		c.inferred = qwp.TypeTimestampNanos
-	}
-	return nil
-}
-
-func (x example) such() string {
-	if x.line == 0 {
-		return ""
-	}
-	return fmt.Sprintf(" (line %d has %s)", x.line, x.text)
 }
 
 // typeFlag returns the argument of --types that gives c a type.

@@ -8,21 +8,29 @@ import (
 
 	"github.com/qferry/qferry/internal/export"
 	"github.com/qferry/qferry/internal/ingest/cell"
+	"github.com/qferry/qferry/internal/ingest/split"
 	"github.com/qferry/qferry/qwp"
 )
 
 // A Plan is what the survey found.
 type Plan struct {
-	Format      Format
-	Compression string // empty for none
-	Encoding    string
-	Delimiter   byte
-	DecimalMark byte   // 0 if no number showed it
-	Header      string // the CSV header as written, or empty
-	HeaderLine  int
+	Files       []FilePlan
+	DecimalMark byte  // 0 if no number showed it
 	Records     int64 // surveyed, bad ones included
 	Complete    bool  // those are all there are
 	Tables      []TablePlan
+}
+
+// A FilePlan says how one of the Input's Files is read.
+type FilePlan struct {
+	Name        string
+	Format      Format // 0 if it is empty
+	Document    bool   // JSON whose objects do not each have a line
+	Compression string // empty for none
+	Encoding    string
+	Dialect     split.Dialect
+	HeaderLine  int
+	Records     int64
 }
 
 // A TablePlan lists a table's columns in the order of the input.
@@ -36,7 +44,7 @@ type ColumnPlan struct {
 	Source     string
 	Name       string
 	Type       qwp.Type // 0 if it had no values
-	Designated bool
+	Designated bool     // it is the designated timestamp, or a part of it
 	Reason     string
 }
 
@@ -49,20 +57,14 @@ func (r *Reader) settle() error {
 	if err := r.checkNames(all); err != nil {
 		return err
 	}
-	l := &r.layout
-	if l.HeaderLine > 1 && r.HeaderLine == 0 {
-		r.note("the header is on line %d, and what stands above it is passed over (see --header-line)", l.HeaderLine)
-	}
-	if r.Encoding == "" && r.stream.Encoding() == "windows-1252" {
-		r.note("the text is not UTF-8, and is read as Windows-1252 (see --encoding)")
-	}
-	if r.format == JSONL {
+	if !slices.ContainsFunc(r.sources, func(s *source) bool { return s.format == CSV }) || r.marks.point != nil && r.marks.point.format != CSV {
 		r.DecimalMark = '.'
 	}
 	if r.DecimalMark == 0 {
 		r.DecimalMark = decimalMark(all)
 		for _, c := range all {
-			if c.mark = decimalMark([]*column{c}); c.mark == ',' && !r.commaIsUsual {
+			c.mark = decimalMark([]*column{c})
+			if c.mark == ',' && !r.commaIsUsual {
 				r.note("column %s is read with a decimal comma (see --decimal-mark)", quote(c.source))
 			}
 		}
@@ -70,10 +72,13 @@ func (r *Reader) settle() error {
 	if r.DateOrder == cell.NoOrder {
 		r.DateOrder = dateOrder(all)
 	}
-	r.plan = Plan{
-		Format: r.format, Compression: r.stream.Compression(), Encoding: r.stream.Encoding(),
-		Delimiter: l.Delimiter, DecimalMark: r.DecimalMark, Header: l.Header, HeaderLine: l.HeaderLine,
-		Records: r.plan.Records, Complete: r.complete,
+	r.plan = Plan{DecimalMark: r.DecimalMark, Complete: r.complete}
+	for _, s := range r.sources {
+		r.plan.Records += s.records
+		r.plan.Files = append(r.plan.Files, FilePlan{
+			Name: s.Name, Format: s.format, Document: s.document, Compression: s.compression, Encoding: s.encoding,
+			Dialect: s.layout.Dialect, HeaderLine: s.layout.HeaderLine, Records: s.records,
+		})
 	}
 	for _, t := range r.tables {
 		if err := r.decide(t); err != nil {
@@ -81,20 +86,26 @@ func (r *Reader) settle() error {
 		}
 		r.plan.Tables = append(r.plan.Tables, t.plan())
 	}
+	if len(all) == 1 && isText(all[0].inferred) && r.sources[0].format == CSV && r.Delimiter == 0 && r.Columns == nil {
+		r.note("the input is read as one column of text (see --delimiter and --format)")
+	}
 	return nil
 }
 
 // checkNames refuses options that name no column, which are likely mistyped.
 func (r *Reader) checkNames(all []*column) error {
 	names := slices.Sorted(maps.Keys(r.Types))
-	if r.format == JSONL && !r.complete {
+	if r.sources[0].format != CSV && !r.complete {
 		names = nil // the key may be yet to come
 	}
-	if r.Timestamp != "" && r.Timestamp != NoTimestamp {
-		names = append(names, r.Timestamp)
+	has := func(name string) bool {
+		return slices.ContainsFunc(all, func(c *column) bool { return c.matches(name) })
+	}
+	if r.Timestamp != "" && r.Timestamp != NoTimestamp && !has(r.Timestamp) {
+		names = append(names, strings.Split(r.Timestamp, ",")...)
 	}
 	for _, name := range names {
-		if len(all) > 0 && !slices.ContainsFunc(all, func(c *column) bool { return c.matches(name) }) {
+		if len(all) > 0 && !has(name) {
 			var have []string
 			for _, c := range all[:min(len(all), 20)] {
 				have = append(have, quote(c.source))
@@ -108,10 +119,12 @@ func (r *Reader) checkNames(all []*column) error {
 func (t *table) plan() TablePlan {
 	p := TablePlan{Name: t.name}
 	for _, c := range t.columns {
-		col := ColumnPlan{Source: c.source, Name: c.name, Type: c.typ(), Designated: c == t.time, Reason: c.reason}
+		col := ColumnPlan{Source: c.source, Name: c.name, Type: c.typ(), Designated: c == t.time || c.timePart, Reason: c.reason}
 		switch {
 		case c.meta || c.source == "" && c.typ() == 0:
 			continue
+		case c.timePart && c != t.time:
+			col.Reason = "joined with " + quote(t.time.source)
 		case c.given != 0 && (c.inferred == 0 || c.reason == ""):
 			col.Reason = "as asked"
 		case c.declared != 0:

@@ -4,58 +4,82 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/qferry/qferry/internal/export"
 	"github.com/qferry/qferry/internal/ingest/split"
-	"github.com/qferry/qferry/internal/ingest/stream"
-	"github.com/qferry/qferry/internal/wire"
 	"github.com/qferry/qferry/qwp"
 )
 
 var (
-	errNoTable  = errors.New("it has no " + export.TableKey + " (see --table)")
 	errNoValues = errors.New("it has no values")
+	errChanged  = errors.New("the file changed while it was being read")
 )
 
 // A Reader yields the rows of an input. It belongs to one goroutine.
 type Reader struct {
 	rules
-	in     *Input
-	stream *stream.Stream
-	format Format
-	layout split.Layout
-	feed   *feed // of the second pass
-	plan   Plan
+	binder
+	sources []*source
+	marks   fileMarks
+	plan    Plan
+	// ballast is never touched, and so takes no memory. Without it so little is live that the garbage
+	// collector would run every few blocks of text, which costs a fifth of the speed.
+	ballast []byte
 
-	tables []*table
-	byName map[string]*table // JSON Lines only; CSV has one set of columns
-
-	tableCell int // CSV: the index of _table, or -1
-	minCells  int // CSV: up to the last named column
+	pass   *pass // over source; nil before each
+	next   int   // the index of the source after it
+	source *source
+	taken  int64 // of its records
 
 	// Of the present record.
-	rec       *record
-	table     *table
-	tableName string
-	bound     []*column // the column of each cell
-	fields    []qwp.Field
+	rec      *record
+	watching observer
+	fields   []qwp.Field
+}
+
+// A Position says which record of an input is meant.
+type Position struct {
+	File   int   // the index among the Input's Files
+	Record int64 // within the file, from 1
+	Line   int   // on which it starts
 }
 
 // Plan returns what the survey found.
 func (r *Reader) Plan() Plan { return r.plan }
 
-// Line returns the line on which the record that Next has just returned starts.
-func (r *Reader) Line() int { return r.rec.line }
+// Position returns that of the record which Next has just returned.
+func (r *Reader) Position() Position { return Position{r.source.index, r.taken, r.rec.line} }
+
+// Describe returns a position as a message names it.
+func (r *Reader) Describe(p Position) string { return place{r.sources[p.File], p.Line}.String() }
 
 // Close releases the reader. It does not close the input.
 func (r *Reader) Close() {
-	if r.feed != nil {
-		r.feed.stop()
+	r.endPass()
+	if pipe := r.sources[0].stream; pipe != nil {
+		pipe.Close(false)
 	}
-	r.stream.Close(r.in.file != nil)
+}
+
+func (r *Reader) endPass() {
+	if r.pass != nil {
+		r.pass.close()
+		r.pass = nil
+	}
+}
+
+// rewind prepares for a pass over all sources.
+func (r *Reader) rewind() {
+	r.ordinal = 0
+	for _, t := range r.tables {
+		for _, c := range t.columns {
+			c.declared = 0
+		}
+	}
 }
 
 // Next returns the next row, a *BadLine after which reading may go on, io.EOF
@@ -65,15 +89,14 @@ func (r *Reader) Close() {
 // The row's Fields are valid until the next call. Its strings stay valid, but
 // keep a block of the input in memory.
 func (r *Reader) Next(ctx context.Context) (qwp.Row, error) {
-	rec, err := r.feed.next(ctx)
-	if err != nil {
+	if err := r.nextRecord(ctx); err != nil {
 		return qwp.Row{}, err
 	}
-	r.rec = rec
-	t, err := r.bind()
+	t, err := r.bind(r.rec, r.source.format)
 	if err == nil && !t.decided { // first seen after the start of a pipe
 		r.observe(t)
 		err = r.decide(t)
+		r.flushNotes()
 	}
 	if err != nil {
 		return qwp.Row{}, r.Refuse(err)
@@ -85,126 +108,98 @@ func (r *Reader) Next(ctx context.Context) (qwp.Row, error) {
 	return row, nil
 }
 
-// Refuse returns the last record as a bad line. One whose types came from an
-// earlier line's _types gets its own, so that it can be ingested by itself.
+// nextRecord sets r.rec, and moves on to the next source when one ends.
+func (r *Reader) nextRecord(ctx context.Context) error {
+	for {
+		if r.pass == nil {
+			if err := r.nextSource(); err != nil {
+				return err
+			}
+			continue
+		}
+		rec, err := r.pass.next(ctx)
+		switch {
+		case err == nil:
+			r.rec = rec
+			r.taken++
+			r.ordinal++
+			return nil
+		case !errors.Is(err, io.EOF):
+			return r.source.explain(err)
+		case r.complete && r.taken != r.source.records:
+			return r.source.explain(errChanged)
+		}
+		r.endPass()
+	}
+}
+
+// nextSource starts a pass over the next source, unless that is empty.
+func (r *Reader) nextSource() (err error) {
+	if r.next == len(r.sources) {
+		return io.EOF
+	}
+	s := r.sources[r.next]
+	if s.format != 0 {
+		r.pass, err = s.start(&r.Options, true)
+	}
+	if err != nil {
+		return s.explain(err)
+	}
+	r.source, r.taken = s, 0
+	r.next++
+	return nil
+}
+
+// Refuse returns the last record as a bad line, in a form that can be ingested by itself.
 func (r *Reader) Refuse(cause error) *BadLine {
 	rec := r.rec
-	bad := &BadLine{Line: rec.line, Text: rec.raw, Err: cause}
-	if r.table == nil || slices.ContainsFunc(r.bound, func(c *column) bool { return c.source == export.TypesKey }) {
-		return bad
-	}
-	var types []byte
-	for i, c := range r.bound {
-		if c.declared != 0 {
-			types = export.AppendJSONString(append(types, ','), rec.cells[i].Key)
-			types = export.AppendJSONString(append(types, ':'), c.declared.String())
-		}
-	}
-	if _, members, ok := strings.Cut(rec.raw, "{"); ok && types != nil {
-		bad.Text = fmt.Sprintf("{%q:{%s},%s", export.TypesKey, types[1:], members)
+	bad := &BadLine{Line: rec.line, Text: rec.raw, Err: cause, source: r.source}
+	switch r.source.format {
+	case CSV:
+		bad.header = rec.header.Text
+	case Parquet:
+		bad.Text = asJSON(rec)
+	case JSON:
+		bad.Text = r.withTypes(strings.NewReplacer("\r", "", "\n", " ").Replace(rec.raw))
 	}
 	return bad
 }
 
-// bind finds the table of the present record and the column of each cell.
-func (r *Reader) bind() (t *table, err error) {
-	rec := r.rec
-	switch {
-	case rec.err != nil:
-		err = rec.err
-	case r.format == CSV:
-		t, err = r.bindCSV(rec)
-	default:
-		t, err = r.bindJSON(rec)
+// withTypes gives the present record's object its own _types, if its types came from an earlier line's.
+func (r *Reader) withTypes(object string) string {
+	if r.table == nil || slices.ContainsFunc(r.bound, func(c *column) bool { return c.source == export.TypesKey }) {
+		return object
 	}
-	r.table = t
-	return t, err
-}
-
-func (r *Reader) bindCSV(rec *record) (*table, error) {
-	t := r.tables[0]
-	n := min(len(rec.cells), len(t.columns))
-	if n < r.minCells || !split.Blank(rec.cells[n:]) {
-		return nil, fmt.Errorf("the header has %d fields, and this line has %d", len(t.columns), len(rec.cells))
-	}
-	r.bound = t.columns[:n]
-	if r.tableCell < 0 {
-		r.tableName = r.Table
-		return t, nil
-	}
-	return t, r.nameTable(rec.cells[r.tableCell].Text)
-}
-
-func (r *Reader) nameTable(name string) error {
-	switch {
-	case name == "":
-		return errNoTable
-	case name != r.tableName:
-		if err := wire.CheckTableName(name, qwp.MaxNameLen); err != nil {
-			return fmt.Errorf("%s %s: %w", export.TableKey, quote(name), err)
-		}
-		r.tableName = strings.Clone(name)
-	}
-	return nil
-}
-
-func (r *Reader) bindJSON(rec *record) (*table, error) {
-	var source string
-	var types *split.Cell
-	for i := range rec.cells {
-		switch c := &rec.cells[i]; c.Key {
-		case export.TableKey:
-			source = c.Text
-		case export.TypesKey:
-			types = c
+	var types []byte
+	for i, c := range r.bound {
+		if c.declared != 0 {
+			types = export.AppendJSONString(append(types, ','), r.rec.cells[i].Key)
+			types = export.AppendJSONString(append(types, ':'), c.declared.String())
 		}
 	}
-	if r.Table != "" {
-		r.tableName = r.Table
-	} else if err := r.nameTable(source); err != nil {
-		return nil, err
+	if _, members, ok := strings.Cut(object, "{"); ok && types != nil {
+		return fmt.Sprintf("{%q:{%s},%s", export.TypesKey, types[1:], members)
 	}
-	t := r.byName[source]
-	if t == nil {
-		if len(r.tables) == MaxTables {
-			return nil, fmt.Errorf("its table is beyond the limit of %d in one input", MaxTables)
-		}
-		t = newTable(r.tableName)
-		r.byName[strings.Clone(source)], r.tables = t, append(r.tables, t)
-	}
-	if types != nil {
-		if err := t.declare(*types, r.Types); err != nil {
-			return nil, err
-		}
-	}
-	r.bound = r.bound[:0]
-	for i := range rec.cells {
-		c, err := t.forKey(rec.cells[i].Key, rec.cells, r.Types)
-		if err != nil {
-			return nil, err
-		}
-		if c.lastLine == rec.line {
-			return nil, fmt.Errorf("it has the key %s twice", quote(c.source))
-		}
-		c.lastLine, r.bound = rec.line, append(r.bound, c)
-	}
-	return t, nil
+	return object
 }
 
 func (r *Reader) row(t *table) (qwp.Row, error) {
 	row := qwp.Row{Table: r.tableName}
 	r.fields = r.fields[:0]
+	if t.joined != nil {
+		var bad *misfit
+		row.Timestamp, bad = r.joinedTime(t, r.bound, r.rec.cells)
+		if bad != nil {
+			return row, t.joined.explain(bad)
+		}
+	}
 	for i, c := range r.bound {
 		in := &r.rec.cells[i]
-		if in.Kind == split.Null || c.meta {
+		if in.Kind == split.Null || c.meta || c.timePart {
 			continue
 		}
-		if c.typ() == 0 || c.name == "" && c != t.time { // its first value, after the start of a pipe
-			if c.declared == 0 {
-				c.seen.observe(in, r.Line())
-			}
-			if err := r.decideColumn(t, c); err != nil {
-				c.seen = evidence{}
+		if c.typ() == 0 || c.name == "" && c != t.time {
+			if err := r.decideLate(t, c, in); err != nil {
 				return row, err
 			}
 		}
@@ -227,11 +222,32 @@ func (r *Reader) row(t *table) (qwp.Row, error) {
 	case !row.Timestamp.IsNull():
 	case len(row.Fields) == 0:
 		return row, errNoValues
-	case t.time == nil:
+	case t.time == nil, r.source.format == LineProtocol && t.time.source == export.TimestampKey:
 		// This machine's clock, so that a buffered row keeps its time.
-		row.Timestamp = qwp.TimestampValue(time.Now().UnixMicro())
+		row.Timestamp = timeOfReading(t)
 	case !t.exported: // where a row without one asked for the server's time
 		return row, fmt.Errorf("it has no timestamp in column %s", quote(t.time.source))
 	}
 	return row, nil
+}
+
+// timeOfReading returns the present, in the unit of the table's other rows.
+func timeOfReading(t *table) qwp.Value {
+	if t.time != nil && t.time.typ() == qwp.TypeTimestampNanos {
+		return qwp.TimestampNanosValue(time.Now().UnixNano())
+	}
+	return qwp.TimestampValue(time.Now().UnixMicro())
+}
+
+// decideLate decides a column by its first value, which has come after the start of a pipe.
+func (r *Reader) decideLate(t *table, c *column, in *split.Cell) error {
+	if c.declared == 0 {
+		c.seen.observe(in, r.observer())
+	}
+	err := r.decideColumn(t, c)
+	r.flushNotes()
+	if err != nil {
+		c.seen = evidence{}
+	}
+	return err
 }

@@ -5,12 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
-
-	"golang.org/x/text/unicode/norm"
 
 	"github.com/qferry/qferry/internal/export"
 	"github.com/qferry/qferry/internal/ingest/split"
+	"github.com/qferry/qferry/internal/ingest/stream"
 	"github.com/qferry/qferry/internal/wire"
 	"github.com/qferry/qferry/qwp"
 )
@@ -18,8 +16,13 @@ import (
 // maxTitleLines is how many lines of a pipe may come before its first row.
 const maxTitleLines = 20
 
-// errSampled ends the survey of a pipe.
-var errSampled = errors.New("end of the sample")
+const maxBallast = 16 << 20
+
+var (
+	errNeedTable = &UsageError{"--table is required, as the input has no " + export.TableKey}
+	// errEnough is how a visitor ends a pass early.
+	errEnough = errors.New("enough records")
+)
 
 // Open surveys the input. Its error says what is wrong or ambiguous, and which
 // option settles it. The Reader must be closed.
@@ -29,186 +32,182 @@ func Open(ctx context.Context, in *Input, opts Options) (*Reader, error) {
 			return nil, &UsageError{fmt.Sprintf("--table %s: %v", quote(opts.Table), err)}
 		}
 	}
-	s, err := in.open(opts.Encoding)
-	if err != nil {
-		return nil, &UsageError{err.Error()}
+	_, size := in.Progress()
+	r := &Reader{ballast: make([]byte, min(size, maxBallast))}
+	for i, file := range in.Files {
+		r.sources = append(r.sources, &source{File: file, in: in, index: i})
 	}
-	r := &Reader{in: in, stream: s}
-	if err := r.start(ctx, opts); err != nil {
+	survey := r.surveyFiles
+	if in.IsPipe() {
+		survey = r.surveyPipe
+	}
+	err := survey(ctx, opts)
+	if err == nil {
+		err = r.settle()
+	}
+	if err == nil {
+		err = r.rehearse(ctx)
+	}
+	if err != nil {
 		r.Close()
 		return nil, err
 	}
+	r.flushNotes()
+	r.rewind()
 	return r, nil
 }
 
-func (r *Reader) start(ctx context.Context, opts Options) error {
-	if r.in.file != nil {
-		opts.Patience = 0
-	}
-	var h head
-	if _, size := r.in.Progress(); size > 0 {
-		h.text.Grow(int(min(size, MaxLine+MaxLine/16)))
-	}
-	for {
-		h.gather(ctx, r.stream, opts.Patience)
-		if h.err != nil && !h.complete() {
-			return h.err
+// forget drops all that an earlier survey found.
+func (r *Reader) forget(opts Options, complete bool) {
+	r.rules = rules{Options: opts, complete: complete}
+	r.binder = binder{options: &r.Options, byName: map[string]*table{}}
+	r.marks = fileMarks{}
+}
+
+func (r *Reader) surveyFiles(ctx context.Context, opts Options) error {
+	r.forget(opts, true)
+	empty := 0
+	for _, s := range r.sources {
+		err := s.sniffFile(ctx, &r.Options)
+		if errors.Is(err, split.ErrEmpty) && empty < len(r.sources)-1 {
+			r.note("%s is empty", s.Name)
+			s.format = 0
+			empty++
+			continue
 		}
-		r.rules = rules{Options: opts, complete: h.complete() || r.in.file != nil}
-		err := r.survey(ctx, &h)
-		if !h.final() && r.plan.Records == 0 && strings.Count(h.text.String(), "\n") < opts.HeaderLine+maxTitleLines {
-			continue // a slow pipe has given no more than a title or a header
-		}
-		if errors.Is(err, split.ErrEmpty) && !h.complete() && split.Line(h.text.String(), false) < 0 {
-			return errTooLong(1)
+		if err == nil {
+			err = r.survey(ctx, s)
 		}
 		if err != nil {
-			return err
+			return s.explain(err)
 		}
-		break
 	}
-	if err := r.settle(); err != nil {
-		return err
-	}
-	scan := r.rewind(&h)
-	if r.in.file != nil && !h.complete() {
-		rest, err := r.reopen(ctx, h.text.Len())
-		if err != nil {
-			return err
-		}
-		scan.buf += rest
-	}
-	r.feed = startFeed(scan)
 	return nil
 }
 
-// reopen reads the file again up to the end of the head, whose length is n,
-// and returns what it read beyond.
-func (r *Reader) reopen(ctx context.Context, n int) (string, error) {
-	again, err := r.in.open(r.Encoding)
+func (r *Reader) surveyPipe(ctx context.Context, opts Options) (err error) {
+	s := r.sources[0]
+	s.stream, err = stream.Open(counter{s.pipe, &s.in.read}, opts.Encoding)
 	if err != nil {
-		return "", err
+		return &UsageError{err.Error()}
 	}
-	r.stream.Close(true)
-	r.stream = again
+	s.head = &head{}
 	for {
-		block, err := r.stream.Next(ctx, nil)
-		if err != nil {
-			return "", fmt.Errorf("read the file again: %w", err)
-		}
-		if len(block) >= n {
-			return block[n:], nil
-		}
-		n -= len(block)
-	}
-}
-
-// rewind returns a scanner at the first record after the header.
-func (r *Reader) rewind(h *head) *scanner {
-	for _, t := range r.tables {
-		for _, c := range t.columns {
-			c.declared, c.lastLine = 0, 0
-		}
-	}
-	l, text := r.layout, h.text.String()
-	return &scanner{
-		format: r.format, layout: l, buf: text[l.Offset:], line: l.Line, atEOF: h.complete(),
-		afterCR: strings.HasSuffix(text[:l.Offset], "\r"),
-		more:    func(ctx context.Context) (string, error) { return r.stream.Next(ctx, nil) },
-	}
-}
-
-// survey finds the layout and gathers evidence from all that can be read twice.
-func (r *Reader) survey(ctx context.Context, h *head) (err error) {
-	r.plan, r.tables, r.byName = Plan{}, nil, map[string]*table{}
-	if err := r.sniff(h); err != nil {
-		return err
-	}
-	scan := r.rewind(h)
-	if r.in.file == nil {
-		scan.more = func(context.Context) (string, error) { return "", errSampled }
-	}
-	feed := startFeed(scan)
-	defer feed.stop()
-	for {
-		if r.rec, err = feed.next(ctx); err != nil {
-			if errors.Is(err, io.EOF) || errors.Is(err, errSampled) {
-				return nil
-			}
+		if err := s.head.gather(ctx, s.stream, opts.Patience); err != nil {
 			return err
 		}
-		r.plan.Records++
-		if t, err := r.bind(); err == nil {
+		r.forget(opts, s.head.complete())
+		s.records = 0
+		err = s.sniff(s.head, &r.Options)
+		if err == nil {
+			err = r.survey(ctx, s)
+		}
+		// A slow pipe may have given no more than a title or a header.
+		if s.head.final() || s.records > 0 || s.head.lines >= max(opts.HeaderLine, opts.DataLine)+maxTitleLines && !s.document {
+			return err
+		}
+	}
+}
+
+// survey gathers evidence from all of a source that can be read twice.
+func (r *Reader) survey(ctx context.Context, s *source) error {
+	if s.format == CSV {
+		r.commaIsUsual = r.commaIsUsual || s.layout.Delimiter == ';'
+	}
+	if s.layout.Header != nil {
+		if err := r.startFile(s.layout.Header); err != nil {
+			return err
+		}
+	}
+	p, err := r.walk(ctx, s, func(t *table, err error) error {
+		s.records++
+		switch {
+		case err == nil:
 			r.observe(t)
-		} else if errors.Is(err, errNoTable) && len(r.tables) == 0 {
+		case errors.Is(err, errNoTable) && len(r.tables) == 0:
 			return errNeedTable
 		}
-	}
-}
-
-var errNeedTable = &UsageError{"--table is required, as the input has no " + export.TableKey}
-
-func (r *Reader) observe(t *table) {
-	t.records++
-	for i, c := range r.bound {
-		if !c.meta && (c.declared == 0 || c.given != 0) {
-			c.seen.observe(&r.rec.cells[i], r.rec.line)
-		}
-	}
-}
-
-func (r *Reader) sniff(h *head) (err error) {
-	text := h.text.String()
-	r.format, r.layout = r.Format, split.Layout{Line: 1}
-	if strings.TrimSpace(text) == "" {
-		return split.ErrEmpty
-	}
-	if r.Format == 0 {
-		if r.format, err = detectFormat(text); err != nil {
-			return err
-		}
-	}
-	if r.format == JSONL {
 		return nil
-	}
-	hints := split.Hints{Delimiter: r.Delimiter, HeaderLine: r.HeaderLine, Names: r.Columns}
-	if r.layout, err = split.Sniff(text, h.complete(), hints); err != nil {
+	})
+	if err != nil {
 		return err
 	}
-	r.commaIsUsual = r.layout.Delimiter == ';'
-	t := newTable(r.Table)
-	r.tables, r.tableCell, r.minCells = []*table{t}, -1, 0
-	for i, name := range r.layout.Names {
-		if c := t.add(norm.NFC.String(strings.TrimSpace(name)), r.Types); c.source == export.TableKey && r.Table == "" {
-			r.tableCell = i
-		}
-		if name != "" {
-			r.minCells = i + 1
-		}
-	}
-	if r.Table == "" && r.tableCell < 0 {
-		return errNeedTable
-	}
-	return nil
+	r.noteLayout(s, p)
+	return r.marks.add(s, r.tables, r.DecimalMark)
 }
 
-// detectFormat looks for an object on one of the first lines, which lets a
-// comment or a code fence stand before it.
-func detectFormat(text string) (Format, error) {
-	text = strings.TrimSpace(text[:min(len(text), 1024)])
-	lines := strings.FieldsFunc(text, func(r rune) bool { return r == '\n' || r == '\r' })
-	for i, line := range lines[:min(len(lines), 3)] {
-		line = strings.Join(strings.Fields(line), "")
-		switch {
-		case line == "{", i == 0 && strings.HasPrefix(line, `[{`):
-			return 0, errors.New("the input is one JSON document, not JSON Lines with an object on each line: " +
-				"convert it with jq -c '.[]', or jq -c . for a series of objects")
-		case strings.HasPrefix(line, `{"`), line == "{}":
-			return JSONL, nil
+// walk binds each record of a file, or of the start of a pipe, and calls visit with the result.
+// It returns the pass, which is closed.
+func (r *Reader) walk(ctx context.Context, s *source, visit func(*table, error) error) (*pass, error) {
+	p, err := s.start(&r.Options, false)
+	if err != nil {
+		return nil, err
+	}
+	defer p.close()
+	r.source = s
+	for err == nil {
+		r.rec, err = p.next(ctx)
+		if err == nil {
+			err = visit(r.bind(r.rec, s.format))
 		}
 	}
-	if strings.Contains(text, "\x00\x00") {
-		return 0, errors.New("the input is binary data, not text")
+	if errors.Is(err, io.EOF) || errors.Is(err, errSampled) {
+		return p, nil
 	}
-	return CSV, nil
+	return p, err
+}
+
+// observe adds the present record to the evidence of its table.
+func (r *Reader) observe(t *table) {
+	t.records++
+	o := r.observer()
+	for i, c := range r.bound {
+		if !c.meta && (c.declared == 0 || c.given != 0) {
+			c.seen.observe(&r.rec.cells[i], o)
+		}
+	}
+}
+
+// observer returns what evidence needs to know of the present record.
+func (r *Reader) observer() *observer {
+	r.watching = observer{at: place{r.source, r.rec.line}, options: &r.Options, columns: r.columns}
+	return &r.watching
+}
+
+// noteLayout tells the user what a pass over a source has found that is not data.
+func (r *Reader) noteLayout(s *source, p *pass) {
+	if s.format == Parquet {
+		return
+	}
+	s.compression, s.encoding = p.stream.Compression(), p.stream.Encoding()
+	note := func(text string) { r.note("%s%s", s.prefix(), text) }
+	l := &s.layout
+	if l.Aligned && !r.Aligned {
+		note("the fields are read as separated by spaces (see --delimiter)")
+	}
+	if l.Backslash && r.Escape == 0 {
+		note("a backslash is read as an escape (see --escape)")
+	}
+	if l.HeaderLine > 1 && r.HeaderLine == 0 {
+		note(fmt.Sprintf("the header is on line %d, and what stands above it is passed over (see --header-line)", l.HeaderLine))
+	}
+	for _, line := range l.UnitLines {
+		note(fmt.Sprintf("line %d describes the columns, as a row of units does, and is passed over (see --data-line)", line))
+	}
+	if t := p.scanner.comments; t.count > 0 && s.format == CSV && r.Comment == "" {
+		note(fmt.Sprintf("line %d is a comment%s (see --comment)", t.first, t.others()))
+	}
+	if t := p.scanner.headers; t.count > 0 {
+		note(fmt.Sprintf("line %d is a new header%s; the rows under it go by its names", t.first, t.others()))
+	}
+	if r.Encoding == "" && s.encoding == "windows-1252" {
+		note("the text is not UTF-8, and is read as Windows-1252 (see --encoding)")
+	}
+}
+
+func (t tally) others() string {
+	if t.count == 1 {
+		return ""
+	}
+	return fmt.Sprintf(", the first of %d", t.count)
 }

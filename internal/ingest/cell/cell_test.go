@@ -25,6 +25,10 @@ var spellings = map[string]string{
 	"20240425T150509+0200":                    "2024-04-25T13:05:09Z",
 	"03.04.2024 13:05:09":                     "2024-04-03T13:05:09Z",
 	"4/25/24 12:05 am":                        "2024-04-25T00:05:00Z",
+	"2024-04-25 - 13:05:09":                   "2024-04-25T13:05:09Z",
+	"2024-04-25 13 05 09":                     "2024-04-25T13:05:09Z",
+	"2024-04-25_13-05-09":                     "2024-04-25T13:05:09Z",
+	"25.04.2024 13.05.09,5":                   "2024-04-25T13:05:09.5Z",
 	"25-Apr-24":                               "2024-04-25T00:00:00Z",
 	"April 25th, 2024 at 1:05 PM":             "2024-04-25T13:05:00Z",
 	"Thu, 25 Apr 2024 13:05:09 GMT":           "2024-04-25T13:05:09Z",
@@ -37,11 +41,11 @@ func TestTimeSpellings(t *testing.T) {
 	for text, want := range spellings {
 		var c cell.Time
 		require.True(t, c.Parse(text), text)
-		sec, err := c.Unix(cell.NoOrder, nil)
+		sec, _, err := c.Unix(cell.NoOrder, nil)
 		require.NoError(t, err, text)
 		assert.Equal(t, want, time.Unix(sec, int64(c.Nanos)).UTC().Format(time.RFC3339Nano), text)
 	}
-	for _, text := range []string{"2023-02-29", "2024-04-25 24:00:00", "2024-04-25 13:05:09 CST", "1.2.24", "10.11.12.13", "13/13/2024", "May 2024"} {
+	for _, text := range []string{"2023-02-29", "2024-04-25 24:00:00", "2024-04-25 13-05", "1.2.24", "10.11.12.13", "13/13/2024", "May 2024"} {
 		assert.False(t, new(cell.Time).Parse(text), text)
 	}
 }
@@ -52,7 +56,7 @@ func TestAgreesWithStandardLibrary(t *testing.T) {
 		at := time.Unix(rng.Int64N(315569520000)-62167219200, 0).UTC()
 		var c cell.Time
 		require.True(t, c.Parse(at.Format(time.RFC3339)), at)
-		sec, err := c.Unix(cell.NoOrder, nil)
+		sec, _, err := c.Unix(cell.NoOrder, nil)
 		require.NoError(t, err)
 		require.Equal(t, at.Unix(), sec)
 
@@ -75,8 +79,8 @@ func FuzzCell(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		var c cell.Time
-		if c.Parse(text) || c.ParseCompact(text) {
-			_, _ = c.Unix(cell.MonthFirst, time.UTC)
+		if c.Parse(text) || c.ParseClock(text) {
+			_, _, _ = c.Unix(cell.MonthFirst, time.UTC)
 		}
 		var n cell.Number
 		if v, whole, scale := cell.Simple(text, false); whole > 0 {

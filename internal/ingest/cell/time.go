@@ -1,8 +1,6 @@
 package cell
 
 import (
-	"errors"
-	"fmt"
 	"strings"
 	"time"
 )
@@ -18,12 +16,13 @@ const (
 	EitherOrder       // 03/04/2024
 )
 
-// A Time is a date, perhaps with a time of day and an offset from UTC.
+// A Time is a date, perhaps with a time of day and an offset from UTC or a zone's abbreviation.
 type Time struct {
 	Order  Order
 	Digits int // written after the second
 	Nanos  int
-	Zoned  bool
+	Zoned  bool   // it has an offset
+	Abbr   string // such as CEST, which has an offset only within a zone
 
 	year, month, day  int
 	hour, minute, sec int
@@ -53,13 +52,26 @@ func (t *Time) Parse(s string) bool {
 	return ok && t.clock(rest) && t.valid()
 }
 
-// ParseCompact reads 20240425 and 20240425130509, which are also numbers.
-func (t *Time) ParseCompact(s string) bool {
-	if digits(s) != len(s) || len(s) != 8 && len(s) != 14 || s[:2] != "19" && s[:2] != "20" {
+// ParseClock reads a time of day with no date, such as 13:05, 13:05:09.123 or 1:05 PM.
+func (t *Time) ParseClock(s string) bool {
+	if len(s) < len("1:05") || len(s) > 32 || s[1] != ':' && s[2] != ':' {
 		return false
 	}
-	return t.Parse(s[:8] + "T" + (s[8:] + "000000")[:6])
+	*t = Time{year: 1970, month: 1, day: 1}
+	return t.timeOfDay(s) && t.validClock()
 }
+
+// SetClock gives t the time of day of another, and its zone if it has one.
+func (t *Time) SetClock(clock *Time) {
+	t.hour, t.minute, t.sec = clock.hour, clock.minute, clock.sec
+	t.Nanos, t.Digits = clock.Nanos, clock.Digits
+	if clock.Zoned || clock.Abbr != "" {
+		t.Zoned, t.offset, t.Abbr = clock.Zoned, clock.offset, clock.Abbr
+	}
+}
+
+// Midnight reports whether t has no time of day, or that of 00:00.
+func (t *Time) Midnight() bool { return t.hour|t.minute|t.sec|t.Nanos == 0 }
 
 // two returns the two digits at s[i], or -1.
 func two(s string, i int) int {
@@ -167,13 +179,19 @@ func (t *Time) date(s string) (string, bool) {
 
 func (t *Time) lastYear(s string, mayBeShort bool) (string, bool) {
 	year, size, rest := number(s, 4)
-	if size == 2 { // as POSIX reads them: 1969 to 2068
-		if year += 1900; year < 1969 {
-			year += 100
-		}
+	if size == 2 {
+		year = fullYear(year)
 	}
 	t.year = year
 	return rest, size == 4 || size == 2 && mayBeShort
+}
+
+// fullYear reads two digits as POSIX does: as a year from 1969 to 2068.
+func fullYear(short int) int {
+	if short < 69 {
+		return 2000 + short
+	}
+	return 1900 + short
 }
 
 func (t *Time) clock(s string) bool {
@@ -183,15 +201,24 @@ func (t *Time) clock(s string) bool {
 	if !strings.ContainsAny(s[:1], "Tt :,_") {
 		return false
 	}
-	var size int
 	s = strings.TrimPrefix(strings.TrimLeft(s[1:], " "), "at ")
-	if t.hour, size, s = number(s, 2); size == 0 || len(s) < 3 || s[0] != ':' {
+	return t.timeOfDay(strings.TrimPrefix(s, "- "))
+}
+
+// timeOfDay reads all of s. If it has seconds, its parts may also stand between spaces, points or dashes.
+func (t *Time) timeOfDay(s string) bool {
+	var size int
+	t.hour, size, s = number(s, 2)
+	if size == 0 || len(s) < 3 {
 		return false
 	}
-	if t.minute, s = two(s, 1), s[3:]; len(s) >= 3 && s[0] == ':' {
+	mark := s[0]
+	t.minute, s = two(s, 1), s[3:]
+	hasSeconds := len(s) >= 3 && s[0] == mark
+	if hasSeconds {
 		t.sec, s = two(s, 1), t.fraction(s[3:])
 	}
-	return t.suffix(s)
+	return (mark == ':' || hasSeconds && strings.IndexByte(" .-", mark) >= 0) && t.suffix(s)
 }
 
 func (t *Time) fraction(s string) string {
@@ -209,8 +236,7 @@ func (t *Time) fraction(s string) string {
 	return s[i:]
 }
 
-// suffix reads what may follow a time of day: AM or PM, and a zone. Of the
-// zones' abbreviations only UTC and GMT mean one thing everywhere.
+// suffix reads what may follow a time of day: AM or PM, and a zone.
 func (t *Time) suffix(s string) bool {
 	s = strings.TrimLeft(s, " \u202f")
 	if len(s) >= 2 && s[1]|0x20 == 'm' && (s[0]|0x20 == 'a' || s[0]|0x20 == 'p') {
@@ -222,6 +248,11 @@ func (t *Time) suffix(s string) bool {
 		}
 		s = strings.TrimLeft(s[2:], " ")
 	}
+	return t.zone(s)
+}
+
+// zone reads all of s as an offset or an abbreviation. Of those only UTC and GMT mean one thing everywhere.
+func (t *Time) zone(s string) bool {
 	for _, utc := range []string{"UTC", "GMT", "Z", "z"} {
 		if rest, ok := strings.CutPrefix(s, utc); ok {
 			s, t.Zoned = rest, true
@@ -229,6 +260,10 @@ func (t *Time) suffix(s string) bool {
 		}
 	}
 	if s == "" {
+		return true
+	}
+	if !t.Zoned && isAbbreviation(s) {
+		t.Abbr = s
 		return true
 	}
 	if len(s) < 3 || s[0] != '+' && s[0] != '-' {
@@ -245,6 +280,13 @@ func (t *Time) suffix(s string) bool {
 	return uint(hours) < 24 && uint(minutes) < 60 && (rest == "" || rest[0] == ' ' && len(rest) <= 6 || rest[0] == '[')
 }
 
+func isAbbreviation(s string) bool {
+	return len(s) >= 3 && len(s) <= 5 && strings.Trim(s, "ABCDEFGHIJKLMNOPQRSTUVWXYZ") == ""
+}
+
+// validClock is valid for a time of day that stands apart from its date, and so may be 24:00.
+func (t *Time) validClock() bool { return t.valid() || t.hour == 24 && t.minute|t.sec|t.Nanos == 0 }
+
 func (t *Time) valid() bool {
 	if uint(t.month-1) >= 12 || t.day < 1 || uint(t.hour) >= 24 || uint(t.minute) >= 60 || uint(t.sec) >= 60 {
 		return false
@@ -254,47 +296,3 @@ func (t *Time) valid() bool {
 
 // Year returns the year as written.
 func (t *Time) Year() int { return t.year }
-
-// Unix returns the whole seconds since 1970. A time with no offset is read in
-// loc, or in UTC if that is nil. One that the clocks skipped or passed twice
-// is an error.
-func (t *Time) Unix(order Order, loc *time.Location) (int64, error) {
-	month, day := t.month, t.day
-	switch {
-	case t.Order == EitherOrder && order == MonthFirst:
-		month, day = day, month
-	case t.Order == EitherOrder && order == NoOrder:
-		return 0, errors.New("may have the day or the month first: say which with --date-order dmy or mdy")
-	case t.Order != NoOrder && t.Order != EitherOrder && order != NoOrder && t.Order != order:
-		return 0, errors.New("has day and month in the other order than expected (see --date-order)")
-	}
-	wall := civilDays(t.year, month, day)*86400 + int64(t.hour*3600+t.minute*60+t.sec)
-	if t.Zoned || loc == nil {
-		return wall - int64(t.offset), nil
-	}
-	offsetAt := func(sec int64) int64 {
-		_, offset := time.Unix(sec, 0).In(loc).Zone()
-		return int64(offset)
-	}
-	before, after := offsetAt(wall-86400), offsetAt(wall+86400)
-	early, late := offsetAt(wall-before) == before, offsetAt(wall-after) == after
-	switch {
-	case early && late && before != after:
-		return 0, fmt.Errorf("occurs twice in %s, as the clocks go back: write its offset", loc)
-	case early:
-		return wall - before, nil
-	case late:
-		return wall - after, nil
-	}
-	return 0, fmt.Errorf("does not exist in %s, as the clocks go forward", loc)
-}
-
-// civilDays counts days from 1970. Its years start in March, which puts the
-// leap day last, and 400 years early, which keeps them positive.
-func civilDays(year, month, day int) int64 {
-	y, m := uint(year+400), uint(month)
-	if m < 3 {
-		y, m = y-1, m+12
-	}
-	return int64(y*365+y/4-y/100+y/400+(153*(m-3)+2)/5) + int64(day) - 865566
-}

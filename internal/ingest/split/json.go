@@ -1,6 +1,7 @@
 package split
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,7 +18,7 @@ var (
 
 // JSON appends the members of the object that line holds. It also takes what
 // common writers emit beyond the standard: NaN and Infinity as bare words,
-// and a comma after the object.
+// and a comma or the bracket that ends an array after the object.
 func JSON(cells []Cell, line string) ([]Cell, error) {
 	p := jsonParser{s: line}
 	if !p.take('{') {
@@ -47,8 +48,11 @@ func JSON(cells []Cell, line string) ([]Cell, error) {
 		c.Key = key
 		cells = append(cells, c)
 	}
-	p.take(',')
-	if p.space(); p.i < len(p.s) {
+	if !p.take(',') {
+		p.take(']')
+	}
+	p.space()
+	if p.i < len(p.s) {
 		return cells, p.want("the end of the line")
 	}
 	return cells, nil
@@ -67,7 +71,7 @@ func (p *jsonParser) want(what string) error {
 }
 
 func (p *jsonParser) space() {
-	for p.i < len(p.s) && (p.s[p.i] == ' ' || p.s[p.i] == '\t') {
+	for p.i < len(p.s) && (p.s[p.i] == ' ' || p.s[p.i] == '\t' || p.s[p.i] == '\n' || p.s[p.i] == '\r') {
 		p.i++
 	}
 }
@@ -159,10 +163,19 @@ func (p *jsonParser) nested() (Cell, error) {
 			if !json.Valid([]byte(text)) {
 				return Cell{}, fmt.Errorf("invalid JSON in the value that starts at byte %d", start+1)
 			}
-			return Cell{Text: text, Kind: Nested}, nil
+			return Cell{Text: onOneLine(text), Kind: Nested}, nil
 		}
 	}
 	return Cell{}, p.want("a closing bracket")
+}
+
+// onOneLine takes the indentation out of valid JSON that spans lines.
+func onOneLine(text string) string {
+	var compact bytes.Buffer
+	if !strings.ContainsAny(text, "\r\n") || json.Compact(&compact, []byte(text)) != nil {
+		return text
+	}
+	return compact.String()
 }
 
 // str reads a string whose opening quote has been taken.

@@ -5,40 +5,59 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/qferry/qferry/internal/ingest/cell"
 )
 
-// Sniff looks at this many records, within this many lines.
+// Sniff looks at so many records, within SniffLines of the header.
 const (
 	sniffRecords = 200
-	sniffLines   = 5000
+	SniffLines   = 5000
 )
+
+// NoComments is the Hints.Comment that makes no line a comment.
+const NoComments = "none"
 
 // ErrEmpty means that the text has no record yet.
 var ErrEmpty = errors.New("the input is empty")
 
-// A Layout says where the table in a CSV file starts and how it is delimited.
-type Layout struct {
-	Delimiter  byte
-	Names      []string
-	Header     string // as written; empty if there is none
-	HeaderLine int
-	Offset     int // where the text after the header starts
-	Line       int // the number of the line at Offset
-}
+// An Escape says how a CSV file writes a quote or a delimiter inside a field.
+type Escape uint8
+
+// The ways to escape. The zero value is detected.
+const (
+	Doubling Escape = iota + 1
+	Backslash
+)
 
 // Hints are what the user has said about a layout. Zero values are detected.
 type Hints struct {
 	Delimiter  byte
+	Aligned    bool
+	Escape     Escape
+	Comment    string // what every comment starts with, or NoComments
 	HeaderLine int
+	DataLine   int
 	Names      []string // there is no header, unless HeaderLine is set too
+}
+
+// A Layout says where the table in a CSV file starts and how it is delimited.
+type Layout struct {
+	Dialect
+	Header     *Header
+	HeaderLine int
+	UnitLines  []int // rows under the header that are not data
+	Offset     int   // where the text after those starts
+	Line       int   // the number of the line at Offset
+
+	hints Hints
+	units []string // the text of UnitLines
+	shape shape
 }
 
 // A sample is one record that is not blank.
 type sample struct {
 	cells      []Cell
 	raw        string
+	marked     string // of a comment: what follows its mark
 	line       int
 	next       int  // offset of the next record
 	afterBlank bool // a blank line stands before it
@@ -46,76 +65,208 @@ type sample struct {
 	typed      bool // it holds a number or a time
 }
 
-// Sniff works out the layout from the start of a file.
-func Sniff(head string, atEOF bool, h Hints) (Layout, error) {
-	l := Layout{Delimiter: h.Delimiter, Line: 1}
-	if n := Line(head, atEOF); n >= 0 { // Excel's own hint
-		if sep, ok := strings.CutPrefix(strings.Trim(head[:n], `"`), "sep="); ok && len(sep) == 1 {
-			l.Offset, l.Line = n+LineEnd(head[n:]), 2
-			if l.Delimiter == 0 {
-				l.Delimiter = sep[0]
-			}
-		}
-	}
-	if l.Delimiter == 0 {
-		l.Delimiter = chooseDelimiter(head, atEOF, l, h.HeaderLine)
-	}
-	records := samples(head, atEOF, l, h.HeaderLine)
-	switch {
-	case len(records) == 0 && h.HeaderLine == 0:
-		return l, ErrEmpty
-	case h.HeaderLine > 0 && (len(records) == 0 || records[0].line != h.HeaderLine):
-		return l, fmt.Errorf("--header-line %d names a line that is missing, blank or malformed", h.HeaderLine)
-	case h.HeaderLine == 0 && h.Names != nil:
-		l.Names = h.Names
-		return l, nil
-	}
-	header := &records[0]
-	if h.HeaderLine == 0 {
-		var err error
-		if header, err = findHeader(records); err != nil {
-			return l, err
-		}
-	}
-	l.Header, l.HeaderLine = strings.Clone(header.raw), header.line
-	l.Offset, l.Line = header.next, header.line+1+strings.Count(header.raw, "\n")
-	if l.Names = h.Names; l.Names == nil {
-		for _, c := range header.cells {
-			l.Names = append(l.Names, strings.Clone(Trim(c.Text)))
-		}
-	}
-	return l, nil
+// A sniffer holds the start of a file.
+type sniffer struct {
+	Layout
+	head  string
+	atEOF bool
 }
 
-func samples(head string, atEOF bool, l Layout, fromLine int) []sample {
-	var out []sample
+// Sniff works out the layout from the start of a file.
+func Sniff(head string, atEOF bool, h Hints) (Layout, error) {
+	s := sniffer{Layout: Layout{Line: 1, hints: h}, head: head, atEOF: atEOF}
+	s.readSepLine()
+	s.Dialect = s.chooseDialect()
+	records, comments := s.samples(s.Dialect)
+	header, err := s.chooseHeader(records, comments)
+	if err != nil {
+		return s.Layout, err
+	}
+	s.Header = &Header{}
+	if header != nil {
+		s.Header, s.HeaderLine = newHeader(header.cells, header.raw), header.line
+		if len(comments) > 0 && comments[0].line == header.line && !header.looksLikeRemark() {
+			s.keepMarkInName(header)
+		}
+		s.startAfter(header)
+		records = slices.DeleteFunc(records, func(r sample) bool { return r.line <= header.line })
+	}
+	if h.Names != nil {
+		s.Header.Names = h.Names
+	}
+	records, err = s.skipToData(records)
+	if err != nil {
+		return s.Layout, err
+	}
+	s.shape = shapeOf(records)
+	return s.Layout, s.checkOneColumn(records)
+}
+
+// readSepLine reads Excel's own hint of the delimiter.
+func (s *sniffer) readSepLine() {
+	n := Line(s.head, s.atEOF)
+	if n < 0 {
+		return
+	}
+	sep, ok := strings.CutPrefix(strings.Trim(s.head[:n], `"`), "sep=")
+	if !ok || len(sep) != 1 {
+		return
+	}
+	s.Offset, s.Line = n+LineEnd(s.head[n:]), 2
+	if s.hints.Delimiter == 0 {
+		s.hints.Delimiter = sep[0]
+	}
+}
+
+// keepMarkInName reads a header such as #id,name as it is written.
+func (s *sniffer) keepMarkInName(header *sample) {
+	cells, _, err := CSV(nil, header.raw, s.Dialect, true)
+	if err == nil && len(cells) == len(header.cells) {
+		s.Header = newHeader(cells, header.raw)
+	}
+}
+
+func (s *sniffer) startAfter(r *sample) {
+	s.Offset, s.Line = r.next, r.line+1+strings.Count(r.raw, "\n")
+}
+
+// chooseHeader returns nil if the user has said that there is none.
+func (s *sniffer) chooseHeader(records, comments []sample) (*sample, error) {
+	if line := s.hints.HeaderLine; line > 0 {
+		for _, list := range [][]sample{comments, records} {
+			if len(list) > 0 && list[0].line == line {
+				return &list[0], nil
+			}
+		}
+		return nil, fmt.Errorf("--header-line %d names a line that is missing, blank or malformed", line)
+	}
+	if len(records) == 0 {
+		return nil, ErrEmpty
+	}
+	if s.hints.Names != nil {
+		return nil, nil
+	}
+	if header := commentedHeader(comments, records); header != nil {
+		return header, nil
+	}
+	return findHeader(records)
+}
+
+// skipToData passes over rows of units, or all before the line that the user has named. It returns
+// the other records.
+func (s *sniffer) skipToData(records []sample) ([]sample, error) {
+	first := s.hints.DataLine
+	if first == 0 {
+		if s.HeaderLine == 0 {
+			return records, nil
+		}
+		units := unitRows(records)
+		for i, r := range units {
+			s.UnitLines = append(s.UnitLines, r.line)
+			s.units = append(s.units, strings.Clone(r.raw))
+			s.startAfter(&units[i])
+		}
+		return records[len(units):], nil
+	}
+	if first < s.Line {
+		return nil, fmt.Errorf("--data-line %d is not below the header, which is on line %d (see --header-line)", first, s.HeaderLine)
+	}
+	for ; s.Line < first; s.Line++ {
+		rest := s.head[s.Offset:]
+		n := Line(rest, false)
+		if n < 0 {
+			return nil, fmt.Errorf("--data-line %d names a line that is missing", first)
+		}
+		s.Offset += n + LineEnd(rest[n:])
+	}
+	return slices.DeleteFunc(records, func(r sample) bool { return r.line < first }), nil
+}
+
+// checkOneColumn refuses one column of text whose name and values all seem to have several parts.
+func (s *sniffer) checkOneColumn(records []sample) error {
+	names := s.Header.Names
+	if len(names) != 1 || s.hints.Delimiter != 0 || s.hints.Names != nil || len(records) == 0 {
+		return nil
+	}
+	const marks = " \t,;|:^~\x01\x1f"
+	inParts := 0
+	for _, r := range records {
+		if !r.typed && strings.ContainsAny(r.raw, marks) && strings.ContainsAny(r.raw, "0123456789") {
+			inParts++
+		}
+	}
+	if inParts*2 <= len(records) || !strings.ContainsAny(names[0], marks) {
+		return nil
+	}
+	return fmt.Errorf("the input reads as one column of text, called %.60q: give its delimiter with --delimiter, "+
+		"or its format with --format, or confirm that it is one column with --delimiter ,", names[0])
+}
+
+// samples returns the first records, and the lines among them that start as comments do.
+func (s *sniffer) samples(d Dialect) (records, comments []sample) {
 	blank := false
-	for at, line := l.Offset, l.Line; at < len(head) && len(out) < sniffRecords && line < fromLine+sniffLines; {
-		cells, n, err := CSV(nil, head[at:], l.Delimiter, atEOF)
+	from := s.hints.HeaderLine
+	if s.hints.Names != nil && from == 0 {
+		from = s.hints.DataLine
+	}
+	for at, line := s.Offset, s.Line; at < len(s.head) && len(records) < sniffRecords && line < from+SniffLines; {
+		r, n, err := s.sampleAt(at, d)
 		if n < 0 {
 			break
 		}
-		s := sample{cells: cells, raw: head[at : at+n], line: line, afterBlank: blank}
-		at += n + LineEnd(head[at+n:])
-		line += 1 + strings.Count(s.raw, "\n")
-		if blank = Blank(cells); blank || err != nil || s.line < fromLine {
+		r.line, r.afterBlank = line, blank
+		at = r.next
+		line += 1 + strings.Count(r.raw, "\n")
+		blank = Blank(r.cells)
+		if blank || err != nil || r.line < from {
 			continue
 		}
-		s.next = at
-		texts := make([]string, 0, len(cells))
-		for _, c := range cells {
-			if text := Trim(c.Text); text != "" {
-				texts = append(texts, text)
-				var num cell.Number
-				var t cell.Time
-				s.typed = s.typed || num.Parse(text) || t.Parse(text)
-			}
+		r.describe()
+		if r.marked != "" {
+			comments = append(comments[max(len(comments)-sniffRecords, 0):], r)
+		} else {
+			records = append(records, r)
 		}
-		slices.Sort(texts)
-		s.distinct = len(slices.Compact(texts))
-		out = append(out, s)
 	}
-	return out
+	return records, comments
+}
+
+// sampleAt returns the record at an offset and its length, or -1. A comment's cells are what follows its mark.
+func (s *sniffer) sampleAt(at int, d Dialect) (r sample, n int, err error) {
+	rest := s.head[at:]
+	if mark := s.commentMark(); mark != "" && strings.HasPrefix(rest, mark) {
+		n = Line(rest, s.atEOF)
+		r.marked = strings.TrimPrefix(rest[:max(n, 0)], mark)
+		r.cells, _, err = CSV(nil, r.marked, d, true)
+	} else {
+		r.cells, n, err = CSV(nil, rest, d, s.atEOF)
+	}
+	if n >= 0 {
+		r.raw, r.next = rest[:n], at+n+LineEnd(rest[n:])
+	}
+	return r, n, err
+}
+
+// commentMark returns what a comment starts with, or "" if there are none.
+func (l *Layout) commentMark() string {
+	switch l.hints.Comment {
+	case "":
+		return "#"
+	case NoComments:
+		return ""
+	}
+	return l.hints.Comment
+}
+
+func (s *sample) describe() {
+	texts := make([]string, 0, len(s.cells))
+	for _, c := range s.cells {
+		if text := Trim(c.Text); text != "" {
+			texts = append(texts, text)
+		}
+	}
+	slices.Sort(texts)
+	s.distinct, s.typed = len(slices.Compact(texts)), hasValue(s.cells)
 }
 
 // usualWidth returns the most frequent number of cells and how many records
@@ -131,67 +282,47 @@ func usualWidth(records []sample) (width, count int) {
 	return width, count
 }
 
-// chooseDelimiter picks the one that gives most records the same width. The
-// comma comes last among equals, as it is also a decimal mark and common in text.
-func chooseDelimiter(head string, atEOF bool, l Layout, fromLine int) byte {
-	best, bestCount := byte(','), 0
-	for _, l.Delimiter = range []byte("\t;|,") {
-		if width, count := usualWidth(samples(head, atEOF, l, fromLine)); width > 1 && count > bestCount {
-			best, bestCount = l.Delimiter, count
+// chooseDialect picks the one that gives most records the same width. The comma comes last among
+// equals, as it is also a decimal mark and common in text. Backslashes escape only if that does better.
+func (s *sniffer) chooseDialect() Dialect {
+	h := s.hints
+	delimiters := []byte("\t;|,")
+	if h.Delimiter != 0 {
+		delimiters = []byte{h.Delimiter}
+	}
+	escapes := []bool{h.Escape == Backslash}
+	if h.Escape == 0 && strings.Contains(s.head, `\`) {
+		escapes = append(escapes, true)
+	}
+	best, bestCount := Dialect{Delimiter: delimiters[len(delimiters)-1], Aligned: h.Aligned, Backslash: escapes[0]}, 0
+	for _, backslash := range escapes {
+		for _, delimiter := range delimiters {
+			d := Dialect{Delimiter: delimiter, Aligned: h.Aligned, Backslash: backslash}
+			records, _ := s.samples(d)
+			width, count := usualWidth(records)
+			if width > 1 && count > bestCount {
+				best, bestCount = d, count
+			}
 		}
+	}
+	aligned := Dialect{Delimiter: ' ', Aligned: true, Backslash: escapes[0]}
+	if bestCount == 0 && h.Delimiter == 0 && len(h.Names) != 1 && s.isTable(aligned, best) {
+		return aligned
 	}
 	return best
 }
 
-// findHeader passes over titles, export details and rows of group names.
-func findHeader(records []sample) (*sample, error) {
-	width, _ := usualWidth(records)
-	var wide []*sample
-	for i := range records {
-		r := &records[i]
-		filled := len(r.cells) - countFunc(r.cells, func(c Cell) bool { return c.Kind == Null })
-		if filled*2 > width || len(r.cells) == width && (r.typed || r.cells[width-1].Kind != Null) {
-			wide = append(wide, r)
-		}
+// isTable reports whether d makes an even table with numbers or times of the lines that are
+// one text each under plain.
+func (s *sniffer) isTable(d, plain Dialect) bool {
+	typed := func(records []sample) int {
+		return len(slices.DeleteFunc(records, func(r sample) bool { return !r.typed }))
 	}
-	if len(wide) == 0 {
-		return &records[0], nil
-	}
-	// The header is the fullest row of words above the first run of data.
-	var best *sample
-	for i, r := range wide {
-		last := i == len(wide)-1
-		switch {
-		case r.typed && (last || wide[i+1].typed) && best != nil:
-			return best, nil
-		case r.typed && (last || wide[i+1].typed) && r.distinct*2 > width && width > 2:
-			return nil, noHeader(r)
-		case r.typed:
-		case r.distinct >= width && width > 2:
-			if best != nil && (last || !wide[i+1].typed || best.distinct == width-1 && best.cells[0].Kind == Null) {
-				return best, nil // a header may lack a name, and a row of data be all words
-			}
-			return r, nil
-		case best == nil, i < 8 && !last && wide[i+1].typed && (r.distinct > best.distinct || r.afterBlank):
-			best = r
-		}
-	}
-	if best == nil {
-		return nil, noHeader(wide[0])
-	}
-	return best, nil
-}
-
-func noHeader(r *sample) error {
-	return fmt.Errorf("line %d holds numbers or times where a header is expected: "+
-		"give the names with --columns A,B,C if there is no header, or confirm it with --header-line %[1]d", r.line)
-}
-
-func countFunc(cells []Cell, f func(Cell) bool) (n int) {
-	for _, c := range cells {
-		if f(c) {
-			n++
-		}
-	}
-	return n
+	whole, _ := s.samples(plain)
+	records, _ := s.samples(d)
+	width, count := usualWidth(records)
+	uneven := len(records) - count
+	// A first line that is one word names one column, however many words its values have.
+	named := len(records) > 0 && len(records[0].cells) == 1 && uneven == 1 && records[1].typed
+	return width > 1 && !named && uneven*4 <= count && typed(records)*2 >= count && typed(whole)*2 < count
 }

@@ -1,8 +1,12 @@
 // Package split cuts text into records and records into cells, for CSV and
-// JSON Lines, and works out how a CSV file is laid out. It does no I/O.
+// JSON, and works out how a CSV file is laid out. It does no I/O.
 package split
 
-import "strings"
+import (
+	"strings"
+
+	"github.com/qferry/qferry/qwp"
+)
 
 // Limits on one record.
 const (
@@ -25,9 +29,10 @@ const (
 // A Cell is one value, unquoted and unescaped. Its strings share memory with
 // the text that it was cut from.
 type Cell struct {
-	Key  string // JSON only
+	Key  string // in formats whose records name their own columns
 	Text string
 	Kind Kind
+	Type qwp.Type // in formats that state one
 }
 
 // Trim removes the spaces, tabs and no-break spaces around s.

@@ -18,7 +18,7 @@ const maxWindow = 128 << 20
 var foreign = []struct{ magic, advice string }{
 	{"PK\x03\x04", "a zip archive or an Excel workbook: unpack it, or save it as CSV"},
 	{"\xd0\xcf\x11\xe0", "an Excel workbook: save it as CSV"},
-	{"PAR1", "a Parquet file: convert it to CSV or JSON Lines"},
+	{"PAR1\x15", "Parquet, which cannot be read from a pipe: give the path of the file"},
 	{"\xfd7zX", "compressed with xz: pipe it through xz -dc"},
 	{"BZh9", "compressed with bzip2: pipe it through bzip2 -dc"},
 }
@@ -48,8 +48,9 @@ func decompress(r io.Reader, found func(string)) (plain io.Reader, release func(
 		}
 		return named{zr, "zstd"}, zr.Close, nil
 	}
+	start, _ := br.Peek(br.Buffered()) // it waits for no more
 	for _, f := range foreign {
-		if magic == f.magic {
+		if strings.HasPrefix(string(start), f.magic) {
 			return nil, nil, fmt.Errorf("the input is %s", f.advice)
 		}
 	}

@@ -134,8 +134,11 @@ func (g *guesser) Read(p []byte) (int, error) {
 
 func asciiPrefix(b []byte) int {
 	i := 0
-	for i+8 <= len(b) && binary.LittleEndian.Uint64(b[i:])&0x8080808080808080 == 0 {
-		i += 8
+	for le := binary.LittleEndian; i+32 <= len(b); i += 32 {
+		run := b[i : i+32]
+		if (le.Uint64(run)|le.Uint64(run[8:])|le.Uint64(run[16:])|le.Uint64(run[24:]))&0x8080808080808080 != 0 {
+			break
+		}
 	}
 	for i < len(b) && b[i] < utf8.RuneSelf {
 		i++

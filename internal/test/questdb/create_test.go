@@ -118,11 +118,8 @@ func TestCreateStatementKeepsTheNewerTypes(t *testing.T) {
 }
 
 func TestStatementOfIngestDeduplicatesASecondLoad(t *testing.T) {
-	dir := t.TempDir()
-	command := filepath.Join(dir, "qferry.exe") // Windows needs the suffix, and other systems ignore it
-	output, err := exec.CommandContext(t.Context(), "go", "build", "-o", command, "github.com/qferry/qferry/cmd/qferry").CombinedOutput()
-	require.NoError(t, err, "%s", output)
-	input := filepath.Join(dir, "orders.csv")
+	command := buildCommand(t)
+	input := filepath.Join(t.TempDir(), "orders.csv")
 	require.NoError(t, os.WriteFile(input, []byte(`When,order by,Größe (cm),from,place
 2023-11-14T22:13:20.000Z,1,0.5,1.2.3.4,u33d
 2023-11-14T22:13:20.000Z,2,1.5,1.2.3.5,u33e

@@ -1,0 +1,160 @@
+package main
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/qferry/qferry/internal/config"
+	"github.com/qferry/qferry/internal/test/crashfs"
+	"github.com/qferry/qferry/qwptest"
+	"github.com/qferry/qferry/sender"
+	"github.com/qferry/qferry/sf"
+)
+
+// writeNumbered writes a folder of two files, whose rows have n from 0 to rows-1.
+func writeNumbered(t *testing.T, rows int) string {
+	dir := t.TempDir()
+	for part := range 2 {
+		var text strings.Builder
+		text.WriteString("ts,host,n\n")
+		for n := part * rows / 2; n < (part+1)*rows/2; n++ {
+			fmt.Fprintf(&text, "2024-01-01T00:00:00Z,h%d,%d\n", n/4, n)
+		}
+		require.NoError(t, os.WriteFile(filepath.Join(dir, fmt.Sprint(part, ".csv")), []byte(text.String()), 0o600))
+	}
+	return dir
+}
+
+// received returns the n of each row that a server has, in order.
+func received(srv *qwptest.Server) (numbers []int64) {
+	for _, v := range srv.Values("t", "n") {
+		numbers = append(numbers, v.Int64())
+	}
+	return numbers
+}
+
+func requireEachOnce(t *testing.T, rows int, numbers []int64, context string) {
+	t.Helper()
+	for i, n := range numbers {
+		require.EqualValues(t, i, n, "a row is missing or there twice: %s", context)
+	}
+	require.Len(t, numbers, rows, context)
+}
+
+// awaitBacklog waits until a slot that some process is filling has more than so many rows.
+func awaitBacklog(t *testing.T, slot string, rows int64) int64 {
+	for {
+		status, err := sf.Inspect(slot)
+		if err == nil && status.Rows > rows {
+			return status.Rows
+		}
+		require.NoError(t, t.Context().Err())
+	}
+}
+
+// The server is down until the end, so a row that it gets twice was read twice.
+func TestResumeAfterSignals(t *testing.T) {
+	t.Parallel()
+	const rows = 6000
+	srv, input, dir := startServer(t), writeNumbered(t, rows), t.TempDir()
+	srv.Stop()
+	// The slot is too small for all rows, so no run can end before its signal.
+	conf := srv.Conf() + "auto_flush_rows=10;sf_compact=off;sf_max_segment_bytes=16k;sf_dir=" + dir + ";"
+	args := []string{"ingest", input, "--table", "t", "--resume", "--conf"}
+	var backlog int64
+	for i, signal := range []os.Signal{os.Kill, os.Interrupt, os.Kill, os.Kill} {
+		p := start(t, append(args, conf+fmt.Sprintf("sf_max_total_bytes=%dk", 32*(i+1)))...)
+		awaitBacklog(t, filepath.Join(dir, "default"), backlog+50)
+		require.NoError(t, p.cmd.Process.Signal(signal))
+		if signal == os.Interrupt {
+			p.await("^run the same command to go on")
+		}
+		require.Error(t, p.cmd.Wait())
+		backlog = awaitBacklog(t, filepath.Join(dir, "default"), 0)
+	}
+	require.Less(t, backlog, int64(rows))
+
+	// Draining empties the slot and restarts its numbers, which must not lose the place.
+	require.NoError(t, srv.Restart())
+	output(t, "", "drain", dir, "--conf", srv.Conf())
+	assert.Contains(t, output(t, "", append(args, srv.Conf()+"sf_dir="+dir)...), fmt.Sprint(rows-backlog, " rows read"))
+	requireEachOnce(t, rows, received(srv), "")
+}
+
+const crashRows = 12
+
+var crashStride = flag.Int("crash-stride", 5, "crash a load at every Nth disk operation")
+
+// An attempt is how one run of a load ended.
+type attempt struct {
+	output   string
+	err      error
+	received []int64
+}
+
+// attemptOn runs a load whose slot is on a disk that can lose power, with a server of its own.
+func attemptOn(t *testing.T, disk *crashfs.FS, input string, flags ...string) attempt {
+	srv := startServer(t)
+	conf := srv.Conf() + "sf_dir=/sf;auto_flush_rows=4;sf_max_segment_bytes=4k;sf_append_deadline_millis=1;"
+	onDisk := []sender.Option{func(c *config.Config) { c.FS = disk }}
+	out, err := ingestHere(t.Context(), onDisk, append([]string{input, "--table", "t", "--conf", conf}, flags...)...)
+	srv.Stop()
+	return attempt{out, err, received(srv)}
+}
+
+var rowsRead = regexp.MustCompile(`(\d+) rows? read in`)
+
+// The slot may send a frame again whose ack the crash has lost. So a row that was read twice is
+// told by the count of rows read, and one that is missing by what the servers have.
+func TestResumeAfterCrashes(t *testing.T) {
+	t.Parallel()
+	input := writeNumbered(t, crashRows)
+	for n := 0; ; n += *crashStride {
+		disk := crashfs.New()
+		disk.SetPageSize(64) // so that frames can be torn
+		disk.FailFrom(n, crashfs.ErrIO)
+		first := attemptOn(t, disk, input, "--resume")
+		if !disk.Dead() {
+			require.Greater(t, n, 50)
+			return
+		}
+		delivered := slices.Compact(slices.Sorted(slices.Values(first.received)))
+		rng := rand.New(rand.NewPCG(1, uint64(n)))
+		for name, image := range map[string]*crashfs.FS{"kill": disk.Kill(), "power cut": disk.PowerCut(nil), "torn power cut": disk.PowerCut(rng)} {
+			second := attemptOn(t, image, input, "--resume")
+			where := fmt.Sprintf("%s at operation %d\n%s", name, n, second.output)
+			require.NoError(t, second.err, where)
+			read, _ := strconv.Atoi(rowsRead.FindStringSubmatch(second.output)[1])
+			require.LessOrEqual(t, len(delivered)+read, crashRows, "rows that the server had were read again: %s", where)
+
+			onlyFirst := slices.DeleteFunc(slices.Clone(delivered), func(n int64) bool { return slices.Contains(second.received, n) })
+			requireEachOnce(t, crashRows, append(onlyFirst, second.received...), where)
+		}
+	}
+}
+
+func TestKilledLoadWithoutResumeIsNotGuessedAt(t *testing.T) {
+	t.Parallel()
+	input := writeNumbered(t, crashRows)
+	disk := crashfs.New()
+	var image *crashfs.FS
+	disk.SetHook(func(op crashfs.Op) error {
+		if op.Kind == crashfs.Rename && strings.Contains(op.Path, "ingest-") && image == nil && len(disk.Files("/sf/default/.qferry-bookmarks")) > 1 {
+			image = disk.Kill() // as the second file begins
+		}
+		return nil
+	})
+	require.NoError(t, attemptOn(t, disk, input).err)
+	assert.ErrorContains(t, attemptOn(t, image, input, "--resume").err, "it is not known how far an earlier run without --resume got")
+}

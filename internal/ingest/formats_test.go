@@ -1,0 +1,105 @@
+package ingest_test
+
+import (
+	"os"
+	"strings"
+	"testing"
+	"testing/iotest"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/qferry/qferry/internal/ingest"
+	"github.com/qferry/qferry/qwp"
+)
+
+const telegraf = `# DDL
+CREATE DATABASE db WITH NAME autogen
+# DML
+cpu,host=a\ b,path=C:\Users load=1i,ok=t,note="x, \"y\"
+z",k8s/pod="2024-01-01" 1700000000000000001
+
+disk free=18446744073709551615u,timestamp=1.234 1700000001000000000
+cpu,host=c load=oops 1700000002000000000
+cpu,host=c note="open 1700000003000000000
+cpu,host=c load=2.5 1700000004000000000
+`
+
+func TestLineProtocol(t *testing.T) {
+	opts := ingest.Options{Table: "-"}
+	for _, res := range []result{read(t, file(t, gzipped(telegraf)), opts), read(t, iotest.OneByteReader(strings.NewReader(telegraf)), opts)} {
+		require.NoError(t, res.err)
+		require.Len(t, res.rows, 3)
+		assert.Equal(t, `cpu host="a b" path="C:\\Users" load=1 ok=true note="x, \"y\"\nz" k8s_pod="2024-01-01" @2023-11-14T22:13:20.000000001Z`, res.rows[0].String())
+		assert.Equal(t, "disk free=18446744073709551615 timestamp_2=1.234 @2023-11-14T22:13:21.000000000Z", res.rows[1].String())
+		assert.Equal(t, qwp.SymbolValue("a b"), res.rows[0].Get("host"))
+		assert.Equal(t, qwp.DoubleValue(1), res.rows[0].Get("load"), "a later line has a fraction")
+		require.Len(t, res.bad, 2)
+		assert.EqualError(t, res.bad[0], `line 8: in column "load", the value is invalid: "oops"`)
+		assert.Equal(t, `cpu,host=c note="open 1700000003000000000`, res.bad[1].Text)
+	}
+}
+
+func TestLineProtocolTimes(t *testing.T) {
+	for _, text := range []string{"1700000000", "1700000000000", "1700000000000000t", "1700000000000000000"} {
+		res := read(t, file(t, "m v=1 "+text), ingest.Options{})
+		assert.Equal(t, "2023-11-14T22:13:20", res.times(), text)
+		assert.Equal(t, "t", res.clean(t)[0].Table, "--table wins")
+		assert.Equal(t, qwp.DoubleValue(1), res.rows[0].Get("v"))
+	}
+	assert.ErrorContains(t, read(t, file(t, "m v=1 1000"), ingest.Options{}).err, "--epoch-unit")
+
+	res := read(t, file(t, "m time=5i\n"), ingest.Options{})
+	assert.Equal(t, []string{"time=5"}, res.lines(), "a line with no timestamp gets the time of reading")
+	assert.Contains(t, res.allNotes(), "the time at which they are read")
+}
+
+func fixture(t testing.TB, name string) string {
+	data, err := os.ReadFile("testdata/" + name)
+	require.NoError(t, err)
+	return string(data)
+}
+
+func TestParquetTypes(t *testing.T) {
+	rows := read(t, file(t, fixture(t, "types.parquet")), ingest.Options{}).clean(t)
+	require.Len(t, rows, 2)
+	var got []string
+	for _, f := range rows[0].Fields {
+		got = append(got, f.Name+" "+f.Value.Type().String()+" "+f.Value.String())
+	}
+	assert.Equal(t, []string{
+		"flag BOOLEAN true", "i8 INT -8", "i64 LONG 9007199254740993", "u32 LONG 4294967295", "u64 DECIMAL128 18446744073709551615",
+		"f16 FLOAT 1.5", "f32 FLOAT 1.234", "f64 DOUBLE 0.30000000000000004", "price DECIMAL64 1.234",
+		"wide DECIMAL128 -123456789012345678901234.50", "code VARCHAR 007", "side SYMBOL buy", "blob BINARY 0x00ff",
+		"id UUID 00000000-0000-0000-0000-000000000001", "day TIMESTAMP 1950-01-02T00:00:00.000000Z", "clock VARCHAR 01:02:03.004",
+		"nanos TIMESTAMP_NANOS 2024-04-25T13:05:09.123456789Z", "levels DOUBLE_ARRAY [[1,2],[3,4.5]]", `tags VARCHAR ["a",null,"b\""]`,
+		"place_lat DOUBLE 52.5", "place_name VARCHAR x", `attrs_key VARCHAR ["k","l"]`, `attrs_value VARCHAR ["v","w"]`,
+	}, got)
+	assert.Equal(t, `t f64=2 price=-0.050 code="" side="buy" tags="[]" @2024-04-25T13:05:09.123456Z`, rows[1].String())
+}
+
+func TestParquetRowGroups(t *testing.T) {
+	for name, count := range map[string]int{"groups.parquet": 3000, "int96.parquet": 2} {
+		rows := read(t, file(t, fixture(t, name)), ingest.Options{}).clean(t)
+		require.Len(t, rows, count)
+		for i, row := range rows {
+			require.Equal(t, qwp.TimestampValue(int64(1714050309000+i)*1000), row.Timestamp)
+			require.Equal(t, qwp.LongValue(int64(i%7)), row.Get("n"))
+		}
+	}
+}
+
+func TestParquetBadRowCanBeIngested(t *testing.T) {
+	res := read(t, file(t, fixture(t, "int96.parquet")), ingest.Options{Types: map[string]qwp.Type{"n": qwp.TypeUUID}})
+	require.Len(t, res.bad, 2)
+	assert.ErrorContains(t, res.bad[1], `row 2: "1" in column "n"`)
+	assert.Equal(t, []string{"n=1 @2024-04-25T13:05:09.001000Z"}, read(t, file(t, res.bad[1].Text), ingest.Options{}).lines())
+}
+
+func TestParquetThatCannotBeRead(t *testing.T) {
+	data := fixture(t, "groups.parquet")
+	assert.ErrorContains(t, read(t, strings.NewReader(data), ingest.Options{}).err, "give the path of the file")
+	assert.ErrorContains(t, read(t, file(t, data[:len(data)/2]), ingest.Options{}).err, "its end is missing")
+	assert.ErrorContains(t, read(t, file(t, data[:5]+strings.Repeat("\xff", 100)+data[105:]), ingest.Options{}).err, "the Parquet file cannot be read")
+	assert.Len(t, read(t, file(t, "PAR1,PAR2\n1,2\n"), ingest.Options{}).clean(t), 1)
+}

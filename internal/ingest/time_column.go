@@ -1,0 +1,209 @@
+package ingest
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/qferry/qferry/internal/export"
+)
+
+// timeLike matches text that is shaped like a date with a time of day, whether or not it can be read.
+var timeLike = regexp.MustCompile(`^\D{0,12}\d{1,4}[^\d:]{1,12}\d{1,4}[^\d:]{0,12}\d{0,4}\D{1,5}\d\d?:\d\d\b.{0,32}$`)
+
+// findTime chooses the designated timestamp: t.time, and t.joined if it has several columns.
+// Without one, both stay nil.
+func (r *rules) findTime(t *table) (err error) {
+	if named := t.columnsNamed(r.Timestamp); named != nil {
+		return r.useNamed(t, named)
+	}
+	switch {
+	case r.Timestamp == NoTimestamp:
+		return nil
+	case t.exported || t.ownTime:
+		t.time, err = t.forKey(export.TimestampKey, nil)
+		return err
+	}
+	t.time, err = r.likeliestTime(t)
+	switch {
+	case err != nil:
+		return err
+	case t.time != nil:
+		return r.joinClock(t)
+	}
+	found, err := r.joinParts(t)
+	if found || err != nil {
+		return err
+	}
+	return r.refuseUnreadable(t)
+}
+
+// columnsNamed returns the column that the user calls name, or those of a list with commas
+// between. If any is missing, it returns nil.
+func (t *table) columnsNamed(name string) []*column {
+	if c := t.columnNamed(name); c != nil && name != "" {
+		return []*column{c}
+	}
+	var columns []*column
+	for one := range strings.SplitSeq(name, ",") {
+		c := t.columnNamed(one)
+		if c == nil || one == "" {
+			return nil
+		}
+		columns = append(columns, c)
+	}
+	return columns
+}
+
+func (t *table) columnNamed(name string) *column {
+	// Names that differ only in case, such as MM and mm, are told apart by the exact one.
+	i := slices.IndexFunc(t.columns, func(c *column) bool { return !c.meta && c.source == strings.TrimSpace(name) })
+	if i < 0 {
+		i = slices.IndexFunc(t.columns, func(c *column) bool { return c.matches(name) })
+	}
+	if i < 0 {
+		return nil
+	}
+	return t.columns[i]
+}
+
+func (r *rules) useNamed(t *table, named []*column) error {
+	first := named[0]
+	isYear := first.namedAs(partYear) && first.seen.isSmallInteger(4) && r.TimeFormat == nil && r.EpochUnit == 0
+	if len(named) > 1 || isYear {
+		return r.join(t, named)
+	}
+	t.time = first
+	if clocks := t.clockColumns(first); first.seen.isDateOnly() && len(clocks) > 0 {
+		r.note("column %s has only dates; --timestamp %s would add the time of day", quote(first.source), listFlag(first, clocks[0]))
+	}
+	return nil
+}
+
+// mayBeTime is false for a column that the user has said is something else.
+func (c *column) mayBeTime() bool { return !c.meta && (c.given == 0 || isTime(c.given)) }
+
+// likeliestTime returns the column that the names and the values suggest, or nil.
+func (r *rules) likeliestTime(t *table) (*column, error) {
+	var best []*column
+	var bestRank rank
+	for _, c := range t.columns {
+		rank := r.timeRank(t, c)
+		if rank > bestRank {
+			best, bestRank = nil, rank
+		}
+		if rank > 0 && rank == bestRank {
+			best = append(best, c)
+		}
+	}
+	switch len(best) {
+	case 0:
+		return nil, nil
+	case 1:
+		return best[0], nil
+	}
+	return nil, fmt.Errorf("both %s and %s could be the timestamp: say which with --timestamp",
+		quote(best[0].source), quote(best[1].source))
+}
+
+// timeRank returns the rank of a column as the timestamp, or 0 if it is no candidate. Under a
+// strong name, values that cannot be read count too: an error that names a flag is better than
+// rows with the wrong time.
+func (r *rules) timeRank(t *table, c *column) rank {
+	e := &c.seen
+	if !c.mayBeTime() || e.clocks > 0 && e.largely(e.clocks) {
+		return 0
+	}
+	rank := c.rank()
+	if c.given != 0 || rank == rankTimestamp {
+		return max(rank, rankAny)
+	}
+	isNumeric := e.epochUnit() != 0 || e.isCalendar()
+	if rank >= rankDate {
+		if e.times > 0 || e.formatted > 0 && plainName(c.source) != "t" || isNumeric || e.looksLikeTime() ||
+			rank == rankTime && e.whole >= 9 || r.EpochUnit != 0 && e.numbers(0) > 0 {
+			return rank
+		}
+		return 0
+	}
+	switch {
+	case e.before1970 || (e.cells-e.missing)*10 < t.records*9:
+	case e.largely(e.times), e.largely(e.formatted) && (e.numbers(0) == 0 || rank != rankAny):
+		return max(rank, rankAny)
+	case rank == rankSuffix && e.epochUnit() != 0:
+		return rank
+	case isNumeric && (rank != rankAny || c.namedAs(partDate) || c.namedAs(partDay)):
+		return rankHint
+	}
+	return 0
+}
+
+// looksLikeTime reports whether the column is text that starts with something like a date and a time.
+func (e *evidence) looksLikeTime() bool {
+	return e.times == 0 && e.word != nil && e.numbers(0) == 0 && timeLike.MatchString(e.word.text)
+}
+
+// refuseUnreadable is for a table with no timestamp. It keeps the rows from getting the time of
+// the import if some column seems to have their own.
+func (r *rules) refuseUnreadable(t *table) error {
+	for _, c := range t.columns {
+		e, rank := &c.seen, c.rank()
+		if !c.mayBeTime() || e.cells == e.missing || e.largely(e.times) {
+			continue
+		}
+		var digits int
+		if e.first != nil {
+			digits = len(e.first.text) - len(strings.Map(dropDigit, e.first.text))
+		}
+		named := rank >= rankDate && digits > 0 && plainName(c.source) != "t" || rank == rankTime
+		hinted := rank != rankAny && (e.whole >= 12 || e.word != nil && e.numbers(0) == 0 && digits >= 6)
+		if named || hinted || e.looksLikeTime() {
+			return unreadable(c)
+		}
+	}
+	return nil
+}
+
+func dropDigit(r rune) rune {
+	if r >= '0' && r <= '9' {
+		return -1
+	}
+	return r
+}
+
+// unreadable is the refusal of a column that should hold the time and does not, with the flags that may help.
+func unreadable(c *column) error {
+	e := &c.seen
+	advice := "give their form with --time-format, such as '%d.%m.%Y %H:%M:%S'"
+	switch {
+	case e.largely(e.clocks):
+		advice = "it has times of day, which need a date: name both columns, as in --timestamp DATE," + c.source
+	case !e.largely(e.numbers(0)):
+	case e.whole == 5 && e.first.text >= "25569": // 1970 in a spreadsheet
+		advice = "use --time-format excel if they count days as a spreadsheet does"
+	case e.isSmallInteger(4) && e.whole == 4 && (strings.HasPrefix(e.first.text, "19") || strings.HasPrefix(e.first.text, "20")):
+		advice = "use --time-format %Y if they are years"
+	default:
+		advice = "give their form with --time-format, such as %y%m%d, or use --epoch-unit s, ms, us or ns if they count from 1970"
+	}
+	such := e.first
+	if e.word != nil && !e.largely(e.numbers(0)) {
+		such = e.word
+	}
+	return fmt.Errorf("column %s holds no times that can be read (%v has %v): %s; or name another column with --timestamp, or use --timestamp %s",
+		quote(c.source), such.at, such, advice, NoTimestamp)
+}
+
+// listFlag returns the argument of --timestamp that names the columns.
+func listFlag(columns ...*column) string {
+	var names []string
+	for _, c := range columns {
+		names = append(names, c.source)
+	}
+	list := strings.Join(names, ",")
+	if strings.ContainsFunc(list, func(r rune) bool { return r < ',' || strings.ContainsRune(";<>?|`[]{}\\", r) }) {
+		return "'" + strings.ReplaceAll(list, "'", `'\''`) + "'"
+	}
+	return list
+}

@@ -1,0 +1,245 @@
+package ingest_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/qferry/qferry/internal/ingest"
+	"github.com/qferry/qferry/internal/ingest/cell"
+	"github.com/qferry/qferry/qwp"
+)
+
+func zone(t testing.TB, name string) *time.Location {
+	loc, err := time.LoadLocation(name)
+	require.NoError(t, err)
+	return loc
+}
+
+func timeFormat(t testing.TB, text string) cell.Format {
+	format, err := cell.NewFormat(text)
+	require.NoError(t, err)
+	return format
+}
+
+func TestJoinedTimes(t *testing.T) {
+	const at = "2021-06-18T13:05:00"
+	for _, c := range []struct{ text, timestamp, format, want string }{
+		{text: "DATE,TIME,v\n2021-06-18,13:05,1", want: at},
+		{text: "Time,Date,v\n1:05 PM,6/18/2021,1", want: at},
+		{text: "Datum;Uhrzeit;v\n18.06.2021;13:05:00;1", want: at},
+		{text: "Fecha,Hora,v\n18/06/2021,13:05:00,1", want: at},
+		{text: "日期,时间,v\n2021/06/18,13:05:00,1", want: at},
+		{text: "<DATE>\t<TIME>\tv\n2021.06.18\t13:05:00\t1", want: at},
+		{text: "<DTYYYYMMDD>,<TIME>,v\n20210618,130500,1\n20210618,000500,1", want: at + " 2021-06-18T00:05:00"},
+		{text: "Date (MM/DD/YYYY),Time (HH:MM),v\n06/18/2021,24:00,1", want: "2021-06-19T00:00:00"},
+		{text: "trade_date,trade_time,v\n2021-06-18 00:00:00,13:05:00.000000001,1", want: at + ".000000001"},
+		{text: "date,timestamp,v\n2021-06-18,15:05:00+02:00,1", want: at},
+		{text: "date,hour,minute,v\n2021-06-18,13,5,1", want: at},
+		{text: "date,hour,v\n2021-06-18,13,1", want: "2021-06-18T13:00:00"},
+		{text: "Jahr,Monat,Tag,Stunde,Minute,v\n2021,6,18,13,5,1", want: at},
+		{text: "day,month,year,time,v\n18,Jun,2021,13:05,1", want: at},
+		{text: "year,month,day,hour,minute,second,v\n2021.0,6.0,18.0,13.0,5.0,0.25,1", want: at + ".25"},
+		{text: "#YY MM DD hh mm v\n#yr mo dy hr mn m/s\n2021 06 18 13 05 1\n", want: at},
+		{text: "year,month,v\n2021,6,1", want: "2021-06-01T00:00:00"},
+		{text: `{"date":"2021-06-18","time":"13:05:00","v":1}`, want: at},
+		{text: "a,b,v\n20210618,1305,1\n20210618,5,1", timestamp: "a,b", want: at + " 2021-06-18T00:05:00"},
+		{text: "a,b,v\n20210618,93000123,1", timestamp: "a, b", want: "2021-06-18T09:30:00.123"},
+		{text: "a,b,v\n13:05,2021-06-18,1", timestamp: "a,b", want: at},
+		{text: "Day,Month,Year,v\n5,6,2021,1", timestamp: "Day,Month,Year", want: "2021-06-05T00:00:00"},
+		{text: "\"a,b\",v\n2021-06-18 13:05,1", timestamp: "a,b", want: at},
+		{text: "year,doy,hm,v\n2021,169,1305,1", timestamp: "year,doy,hm", format: "%Y %j %H%M", want: at},
+		{text: "date,time,v\n210618,13:05,1", format: "%y%m%d", want: at},
+		{text: "date,time,v\n44365,0.545138888888889,1", timestamp: "date,time", format: "excel", want: at},
+	} {
+		opts := ingest.Options{Timestamp: c.timestamp}
+		if c.format != "" {
+			opts.TimeFormat = timeFormat(t, c.format)
+		}
+		res := read(t, file(t, c.text), opts)
+		if assert.NoError(t, res.err, c.text) && assert.Empty(t, res.bad, c.text) {
+			assert.Equal(t, c.want, res.times(), c.text)
+			assert.Equal(t, []qwp.Field{{Name: "v", Value: qwp.LongValue(1)}}, res.rows[0].Fields, c.text)
+		}
+	}
+}
+
+func TestWhatIsNotJoined(t *testing.T) {
+	for text, want := range map[string]string{
+		"date,sunrise\n2021-06-18,04:43":                 "2021-06-18T00:00:00",
+		"date,time\n2021-06-18,9.58":                     "2021-06-18T00:00:00",
+		"date,time\n2021-06-18 10:00,13:05":              "2021-06-18T10:00:00",
+		"year,month,day,hour,min,max\n2021,6,18,13,5,20": "2021-06-18T13:00:00",
+	} {
+		res := read(t, file(t, text), ingest.Options{})
+		assert.Len(t, res.clean(t), 1)
+		assert.Equal(t, want, res.times(), text)
+	}
+	res := read(t, file(t, "Date,Time\n2021-06-18,13:05"), ingest.Options{Timestamp: "Date"})
+	assert.Equal(t, []string{`Time="13:05" @2021-06-18`}, res.lines())
+	assert.Contains(t, res.allNotes(), "--timestamp Date,Time would add the time of day")
+
+	res = read(t, file(t, "Date,Time,v\n2021-06-18,,1\n2021-06-18,13:05,2\n"), ingest.Options{})
+	require.Len(t, res.bad, 1, "a missing time of day is not midnight")
+	assert.ErrorContains(t, res.bad[0], "lacks a part of the timestamp")
+}
+
+func TestTimesThatAreRefused(t *testing.T) {
+	for text, want := range map[string]string{
+		"date,time\n2021-06-18,120\n2021-06-18,95":             "--timestamp date,time",
+		"date,time\n2021-06-18,noon":                           "--timestamp date,time",
+		"date,time\n20210618,130509123":                        "--timestamp date,time",
+		"date,start time,end time\n2021-06-18,10:00,11:00":     "--timestamp 'date,start time'",
+		"date,time\n2021-06-18,1030\n2021-06-18,1075":          `line 3: "2021-06-18 1075" in columns "date", "time"`,
+		"time,v\n13:05:00,1":                                   "need a date",
+		"Time (s),v\n0.5,1":                                    "--timestamp none",
+		"Datum,v\n18. Juni 2021,1":                             "--time-format",
+		"logged,v\n2021年06月18日 13:05,1":                        `column "logged"`,
+		"ts,created\n2021|06|18 13:05,2020-01-01":              `column "ts"`,
+		"date,v\n45400.5,1":                                    "--time-format excel",
+		"time,v\n2020061512,1\n2020061513,1":                   "--time-format %Y%m%d%H,",
+		"time,v\n201806150000.0,1":                             "--time-format %Y%m%d%H%M,",
+		"time,v\n210618130500,1":                               "--time-format %y%m%d%H%M%S,",
+		"time,v\n2106181305,1":                                 "--time-format %y%m%d%H%M,",
+		"time,v\n1806150000,1\n1806150030,1\n1806150100,1":     "--time-format %y%m%d%H%M,",
+		"time,v\n150620181200,1":                               "reads as a time in two ways",
+		"time,v\n132100000001234567,1":                         "--time-format filetime",
+		"time,v\n638000000000000000,1":                         "--time-format ticks",
+		"time,v\n2021-06-18 13:05 CST,1":                       "--timezone",
+		"time,v\n2020061522,1\n2020061523,1\n2020061524,1":     "reads as a time in two ways",
+		"readingDate,v\n18-06-21T1305,1\n18-06-21T1306,1\n":    `column "readingDate"`,
+		`{"time":"Friday the 18th of June 2021 at 13h","v":1}`: `column "time"`,
+	} {
+		assert.ErrorContains(t, read(t, file(t, text), ingest.Options{}).err, want, text)
+		assert.NotEmpty(t, read(t, file(t, text), ingest.Options{Timestamp: ingest.NoTimestamp}).clean(t), text)
+	}
+	assert.ErrorContains(t, read(t, file(t, "year,doy\n2021,5"), ingest.Options{Timestamp: "year,doy"}).err, "%Y %j")
+	assert.ErrorContains(t, read(t, file(t, "ts\n2021-06-18"), ingest.Options{TimeFormat: timeFormat(t, "%d.%m.%Y")}).err, `line 2: "2021-06-18"`)
+}
+
+func TestColumnsThatAreNoTime(t *testing.T) {
+	res := read(t, file(t, "t,response_time,data,year,version,id\n21.5,130,a1,2014,1.2.3,1712149509\n"), ingest.Options{})
+	assert.Len(t, res.clean(t)[0].Fields, 6)
+	assert.Contains(t, res.allNotes(), "no column holds a timestamp")
+}
+
+// series returns a file of n times, a step apart, as spell writes them.
+func series(start time.Time, step time.Duration, n int, spell func(time.Time) string) (text string, want []time.Time) {
+	text = "time,v\n"
+	for i := range n {
+		at := start.Add(time.Duration(i) * step)
+		text, want = text+spell(at)+",1\n", append(want, at.UTC())
+	}
+	return text, want
+}
+
+func layout(l string) func(time.Time) string {
+	return func(at time.Time) string { return at.Format(l) }
+}
+
+func instants(rows []qwp.Row) (times []time.Time) {
+	for _, row := range rows {
+		times = append(times, row.Timestamp.Time().UTC())
+	}
+	return times
+}
+
+// Whatever the start and the step, digits give the right times or a refusal, and enough of them give the right times.
+func TestDigitsAreSettledByTheColumn(t *testing.T) {
+	seconds := func(at time.Time) string { return fmt.Sprint(at.Unix()) }
+	millis := func(at time.Time) string { return fmt.Sprint(at.UnixMilli()) }
+	for _, c := range []struct {
+		start time.Time
+		spell func(time.Time) string
+		unit  time.Duration
+	}{
+		{time.Date(2018, 6, 15, 0, 0, 0, 0, time.UTC), layout("200601021504"), time.Minute},
+		{time.Date(1999, 12, 31, 20, 0, 0, 0, time.UTC), layout("2006010215"), time.Hour},
+		{time.Unix(2020061512, 0), seconds, time.Second},
+		{time.Unix(1704110400, 0), seconds, time.Second},
+		{time.UnixMilli(201806150000), millis, time.Second},
+	} {
+		for _, steps := range []time.Duration{1, 10, 30, 100, 1440} {
+			for _, n := range []int{1, 3, 200} {
+				text, want := series(c.start, steps*c.unit, n, c.spell)
+				res := read(t, strings.NewReader(text), ingest.Options{})
+				if res.err != nil && n < 200 {
+					assert.ErrorContains(t, res.err, "reads as a time in two ways")
+					continue
+				}
+				require.Equal(t, want, instants(res.clean(t)), text)
+				assert.Contains(t, res.allNotes(), `column "time" is read as`)
+			}
+		}
+	}
+}
+
+func TestValueInAnotherUnit(t *testing.T) {
+	for _, opts := range []ingest.Options{{}, {EpochUnit: ingest.Millis}} {
+		res := read(t, file(t, "ts\n1646130030000\n1646130031\n1646130032000\n1646130033000000\n1646130034000\n1646130035000\n"), opts)
+		assert.Equal(t, "2022-03-01T10:20:30 2022-03-01T10:20:32 2022-03-01T10:20:34 2022-03-01T10:20:35", res.times())
+		assert.Len(t, res.bad, 2)
+	}
+	text, want := series(time.Unix(0, 0), 20*24*time.Hour, 100, func(at time.Time) string { return fmt.Sprint(at.UnixMilli()) })
+	assert.Equal(t, want, instants(read(t, file(t, text), ingest.Options{EpochUnit: ingest.Millis}).clean(t)), "a series that starts in 1970")
+}
+
+func TestTimeFormat(t *testing.T) {
+	berlin := zone(t, "Europe/Berlin")
+	res := read(t, file(t, "from,until,n\n03/04/24 10h00,03/04/24 11h00,1\n25/04/2024 10:00,NA,2\n"),
+		ingest.Options{Timestamp: "from", TimeFormat: timeFormat(t, "%m/%d/%y %Hh%M"), Zone: berlin})
+	assert.Equal(t, []string{"until=2024-03-04T10:00:00.000000Z n=1 @2024-03-04T09:00:00.000000Z"}, res.lines())
+	assert.Len(t, res.bad, 1, "no other spelling is tried")
+
+	res = read(t, file(t, "date;price\n45400,5;45400\n"), ingest.Options{TimeFormat: timeFormat(t, "excel"), Zone: berlin})
+	assert.Equal(t, []string{"price=45400 @2024-04-18T10:00:00.000000Z"}, res.lines())
+}
+
+func TestZoneAbbreviations(t *testing.T) {
+	const text = "ts,v\n2024-10-27 02:30 CET,1\n2024-10-27 02:30 CEST,2\n2024-07-01 12:00 CET,3\n2024-07-01 12:00 EST,4\n"
+	res := read(t, file(t, text), ingest.Options{Zone: zone(t, "Europe/Berlin")})
+	assert.Equal(t, "2024-10-27T01:30:00 2024-10-27T00:30:00", res.times())
+	assert.Len(t, res.bad, 2)
+	assert.ErrorContains(t, read(t, file(t, text), ingest.Options{Zone: zone(t, "Asia/Tokyo")}).err, "Asia/Tokyo did not use")
+
+	res = read(t, file(t, "ts,seen\n2024-01-01,2024-01-01 10:00 CST\n"), ingest.Options{})
+	assert.Equal(t, []string{`seen="2024-01-01 10:00 CST" @2024-01-01`}, res.lines())
+}
+
+func TestRepeatedHour(t *testing.T) {
+	denver := zone(t, "America/Denver")
+	start := time.Date(2023, 11, 4, 22, 0, 0, 0, denver)
+	for _, step := range []time.Duration{time.Hour, 30 * time.Minute, 7 * time.Minute, -time.Hour, -15 * time.Minute} {
+		for _, copies := range []int{1, 3} {
+			for header, spelling := range map[string]string{"time": "2006-01-02 15:04", "date,time": "01/02/2006,15:04", "year,month,day,hour,minute": "2006,1,2,15,4"} {
+				from := start
+				if step < 0 {
+					from = start.Add(8 * time.Hour)
+				}
+				text, want := series(from, step, int(8*time.Hour/step.Abs()), func(at time.Time) string {
+					return strings.Repeat(at.Format(spelling)+",1\n", copies-1) + at.Format(spelling)
+				})
+				res := read(t, file(t, strings.Replace(text, "time", header, 1)), ingest.Options{Zone: denver, DateOrder: cell.MonthFirst})
+				assert.Equal(t, want, slices.Compact(instants(res.clean(t))), "%v, %d of each, %s", step, copies, header)
+			}
+		}
+	}
+	for name, c := range map[string]struct {
+		clocks string
+		bad    int
+	}{
+		"one pass only":  {"00:30 01:00 01:30 02:00", 2},
+		"one hourly row": {"00:00 01:00 02:00", 1},
+		"two sensors":    {"00:00 00:00 01:00 01:00 02:00 02:00", 2},
+		"no order":       {"03:00 00:10 01:40 01:05 04:00 02:10 00:20 05:00", 2},
+		"twice back":     {"00:30 01:30 01:00 01:30 01:00 02:00", 4},
+	} {
+		text := "ts\n2023-11-05 " + strings.ReplaceAll(c.clocks, " ", "\n2023-11-05 ")
+		assert.Len(t, read(t, file(t, text), ingest.Options{Zone: denver}).bad, c.bad, name)
+	}
+}
