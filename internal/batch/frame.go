@@ -16,6 +16,9 @@ type heldFrame struct {
 	order []byte
 }
 
+// HeldFrames returns how many frames are full, and wait for a flush.
+func (b *Batch) HeldFrames() int { return len(b.held) }
+
 // Bound, Rows and Encode describe the batch's oldest frame, as a slot wants
 // it. The batch must not be empty.
 

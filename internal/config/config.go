@@ -150,6 +150,8 @@ type Config struct {
 	Guest bool
 	// Bookmark gives the bookmark of each frame. It needs sf_dir, sf_durability=flush and no transactions.
 	Bookmark bookmark.Func
+	// WholeFlushes means that a flush waits until the slot has room for all of its frames.
+	WholeFlushes bool
 	// MaxSymbols is the size at which a dictionary is full. Tests lower it.
 	MaxSymbols int
 	// KeepFormat is for draining another program's slot. That is not compacted, as its

@@ -21,6 +21,8 @@ import (
 	"github.com/qferry/qferry/internal/notify"
 	"github.com/qferry/qferry/internal/position"
 	"github.com/qferry/qferry/internal/queue"
+	"github.com/qferry/qferry/internal/slot"
+	"github.com/qferry/qferry/segment"
 )
 
 // ErrBackpressure is documented in package sender.
@@ -34,6 +36,7 @@ type options struct {
 	transaction           bool
 	appendDeadline        time.Duration // how long a call waits for room
 	dropOldest            bool
+	wholeFlushes          bool
 	failOnRejection       config.Switch
 	hasHandler            bool // rejections go to an error handler, so Close need not return them
 }
@@ -44,7 +47,7 @@ func optionsOf(cfg *config.Config) options {
 		autoFlush: cfg.AutoFlush, flushInterval: cfg.AutoFlushInterval,
 		flushRows: limit(int64(cfg.AutoFlushRows)), flushBytes: min(limit(cfg.AutoFlushBytes), limit(cfg.MaxBufSize)),
 		transaction: cfg.Transaction, appendDeadline: cfg.AppendDeadline, dropOldest: cfg.DropOldest,
-		failOnRejection: cfg.FailOnRejection, hasHandler: cfg.ErrorHandler != nil,
+		failOnRejection: cfg.FailOnRejection, hasHandler: cfg.ErrorHandler != nil, wholeFlushes: cfg.WholeFlushes,
 	}
 }
 
@@ -170,8 +173,12 @@ func (c *Core) publish(commit bool) error {
 	if c.batch.Exhausted() && c.Queue.RestartDictionary() {
 		c.batch.RestartDictionary()
 	}
+	var frames slot.Source = c.batch
+	if c.opts.wholeFlushes {
+		frames = wholeBatch{c.batch}
+	}
 	for c.batch.Len() > 0 {
-		if err := c.Queue.Append(c.batch, c.since); err != nil {
+		if err := c.Queue.Append(frames, c.since); err != nil {
 			c.overdue = true
 			return err
 		}
@@ -189,6 +196,12 @@ func (c *Core) publish(commit bool) error {
 	}
 	return nil
 }
+
+// A wholeBatch gives the size of all its frames as the bound of the first. Once the slot has
+// taken that one, its segment therefore has room for the others.
+type wholeBatch struct{ *batch.Batch }
+
+func (b wholeBatch) Bound() int { return b.Size() + b.HeldFrames()*segment.FrameOverhead }
 
 // discard forgets the batch. It needs c.mu.
 func (c *Core) discard() {
