@@ -10,16 +10,10 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/qferry/qferry/internal/lineproto/parse"
 	"github.com/qferry/qferry/qwp"
 )
-
-var precisions = map[string]time.Duration{
-	"": time.Nanosecond, "n": time.Nanosecond, "ns": time.Nanosecond, "u": time.Microsecond, "us": time.Microsecond,
-	"ms": time.Millisecond, "s": time.Second, "m": time.Minute, "h": time.Hour,
-}
 
 // write is the parsed body of a POST /write.
 type write struct {
@@ -35,7 +29,7 @@ type line struct {
 
 // answerWrite acts on a POST /write from a client that may write to this node.
 func (h httpConn) answerWrite(req *http.Request, body []byte, s *session) (httpReply, error) {
-	precision, known := precisions[req.URL.Query().Get("precision")]
+	precision, known := parse.Precision(req.URL.Query().Get("precision"))
 	text, failure := decodeBody(req.Header.Get("Content-Encoding"), body, s.cfg.release)
 	switch {
 	case failure != nil:

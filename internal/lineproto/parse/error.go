@@ -63,11 +63,18 @@ type Error struct {
 func (p Problem) String() string { return problemTexts[p] }
 
 func (e *Error) Error() string {
-	s := fmt.Sprintf("line %d", e.Line)
 	if e.Column != "" {
-		s += fmt.Sprintf(", column %.127q", e.Column)
+		return fmt.Sprintf("line %d, %s", e.Line, e.Describe())
 	}
-	s += ": " + e.Problem.String()
+	return fmt.Sprintf("line %d: %s", e.Line, e.Describe())
+}
+
+// Describe is Error without the line's number.
+func (e *Error) Describe() string {
+	s := e.Problem.String()
+	if e.Column != "" {
+		s = fmt.Sprintf("column %.127q: %s", e.Column, s)
+	}
 	if e.Text != "" {
 		s += fmt.Sprintf(": %.100q", e.Text)
 	}

@@ -39,7 +39,7 @@ type input struct {
 }
 
 func newInput(src io.Reader, maxLine int) input {
-	return input{src: bufio.NewReaderSize(src, 64<<10), maxLine: maxLine}
+	return input{src: bufio.NewReaderSize(src, 16<<10), maxLine: maxLine}
 }
 
 // reset makes text all that is left to read.

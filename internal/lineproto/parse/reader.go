@@ -14,6 +14,7 @@ package parse
 
 import (
 	"io"
+	"slices"
 	"time"
 
 	"github.com/qferry/qferry/qwp"
@@ -34,6 +35,17 @@ type Options struct {
 	// integers such as 1u, a slash in a name, a line feed in a string, and a backslash that escapes
 	// nothing, as in C:\Users.
 	Influx bool
+}
+
+var precisions = map[string]time.Duration{
+	"": time.Nanosecond, "n": time.Nanosecond, "ns": time.Nanosecond, "u": time.Microsecond, "us": time.Microsecond,
+	"ms": time.Millisecond, "s": time.Second, "m": time.Minute, "h": time.Hour,
+}
+
+// Precision returns the unit that a request's precision parameter names, and whether it names one.
+func Precision(parameter string) (time.Duration, bool) {
+	unit, ok := precisions[parameter]
+	return unit, ok
 }
 
 // Literal is a field as its line gave it.
@@ -77,14 +89,17 @@ func NewReader(src io.Reader, opts Options) *Reader {
 // The error is io.EOF after the last row, an [*Error] for a bad line, or the
 // source's. Reading cannot go on after one, since binary values and escapes hide
 // where a bad line ends.
-func (r *Reader) Next() (qwp.Row, error) {
+func (r *Reader) Next() (qwp.Row, error) { return r.NextInto(nil) }
+
+// NextInto is [Reader.Next], but puts the row's fields in the memory of fields if they fit.
+func (r *Reader) NextInto(fields []qwp.Field) (qwp.Row, error) {
 	if r.err == nil {
 		r.err = r.readLine()
 	}
 	if r.err != nil {
 		return qwp.Row{}, r.err
 	}
-	row := qwp.Row{Table: r.table, Timestamp: r.timestamp, Fields: make([]qwp.Field, 0, len(r.literals))}
+	row := qwp.Row{Table: r.table, Timestamp: r.timestamp, Fields: slices.Grow(fields[:0], len(r.literals))}
 	for i := range r.literals {
 		if l := &r.literals[i]; !l.Value.IsNull() {
 			row.Fields = append(row.Fields, qwp.Field{Name: l.Name, Value: l.Value})
