@@ -78,7 +78,7 @@ func run(ctx context.Context, args []string) int {
 
 func (a *app) root() *cobra.Command {
 	root := group("qferry", "Load files into QuestDB, and see and mend what a sender has buffered",
-		a.demo(), a.serve(), a.ingest(), a.status(), a.verify(), a.dump(), a.drain(), a.skip(), a.rejected())
+		a.demo(), a.serve(), a.ingest(), a.relay(), a.status(), a.verify(), a.dump(), a.drain(), a.skip(), a.rejected())
 	root.Long = root.Short + `.
 
 DIR is an sf_dir, one slot in it, or a dlq_dir. --conf is a connect string, and

@@ -193,11 +193,12 @@ func TestSlotsOfTheOfficialClient(t *testing.T) {
 }
 
 func TestCommandsAreDocumented(t *testing.T) {
-	doc, err := os.ReadFile("../../docs/cli.md")
-	require.NoError(t, err)
-	ingestDoc, err := os.ReadFile("../../docs/ingest.md")
-	require.NoError(t, err)
-	doc = append(doc, ingestDoc...)
+	var doc []byte
+	for _, page := range []string{"cli.md", "ingest.md", "relay.md"} {
+		text, err := os.ReadFile("../../docs/" + page)
+		require.NoError(t, err)
+		doc = append(doc, text...)
+	}
 	var check func(*cobra.Command)
 	check = func(cmd *cobra.Command) {
 		assert.Contains(t, cmd.Example, cmd.CommandPath())

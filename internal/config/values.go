@@ -51,6 +51,13 @@ func size(p *int64, least, most int64) value {
 	return number[int64]{p: p, noun: "a size", unit: 1, min: least, max: most, suffixes: true}
 }
 
+// ParseSize reads a size as the keys of a connect string have them, such as 512k or 4m.
+func ParseSize(text string) (int64, error) {
+	var n int64
+	err := size(&n, 0, anySize).set(text)
+	return n, err
+}
+
 // The largest values leave room to add and double without overflow.
 const (
 	anySize     = 1 << 60

@@ -1,0 +1,147 @@
+package relay_test
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/qferry/qferry/internal/test/rig"
+)
+
+func TestRequestsOverALimitOrDamagedStoreNothing(t *testing.T) {
+	o := defaults()
+	o.MaxBody, o.MaxLine = 64<<10, 1<<10
+	s := startWith(t, o)
+	large, small := lines(0, 2000, 0), zip(t, lines(0, 500, 0))
+	// Each row has one column, and a null in all the others.
+	var sparse strings.Builder
+	for i := range 5000 {
+		fmt.Fprintf(&sparse, "t c%d=t\n", i%2000)
+	}
+	gzipped := []string{"Content-Encoding", "gzip"}
+	for name, c := range map[string]struct {
+		got    answer
+		status int
+		want   string
+	}{
+		"long":             {s.post(large), 413, "more than 65536 bytes (--max-body)"},
+		"long, in chunks":  {s.send(http.MethodPost, "/write", io.MultiReader(strings.NewReader(large))), 413, "--max-body"},
+		"long unzipped":    {s.post(zip(t, large), gzipped...), 413, "--max-body"},
+		"long line":        {s.post(lines(0, 2, 0) + lines(2, 3, 2000)), 413, "error in line 3: the line has more than 1024 bytes"},
+		"large as rows":    {s.post(sparse.String()), 413, "twice --max-body"},
+		"not gzip":         {s.post(lines(0, 1, 0), gzipped...), 400, "invalid header"},
+		"gzip cut short":   {s.post(small[:len(small)-4], gzipped...), 400, "incomplete or damaged"},
+		"gzip checksum":    {s.post(small[:len(small)-8]+"12345678", gzipped...), 400, "checksum"},
+		"another encoding": {s.post(lines(0, 1, 0), "Content-Encoding", "br"), 415, "gzip"},
+		"precision":        {s.send(http.MethodPost, "/write?precision=d", strings.NewReader(lines(0, 1, 0))), 400, "unsupported precision"},
+		"from a web page":  {s.post(lines(0, 1, 0), "Origin", "null"), 403, "Origin"},
+	} {
+		require.Equal(t, c.status, c.got.status, name)
+		require.Contains(t, c.got.Message, c.want, name)
+	}
+	require.Zero(t, s.relay.Stats().RowsPublished)
+	s.mustPost(small, gzipped...)
+	require.Equal(t, rig.Range(0, 500), s.ids())
+}
+
+// A slowClient has sent all of a request but its last byte.
+type slowClient struct {
+	*scene
+	conn    *net.TCPConn
+	answers *bufio.Reader
+	last    string
+}
+
+// sendMost returns once the relay has begun to read the body.
+func (s *scene) sendMost(text string) *slowClient {
+	conn, err := new(net.Dialer).DialContext(s.ctx, "tcp", s.addr)
+	require.NoError(s.t, err)
+	s.t.Cleanup(func() { _ = conn.Close() })
+	c := &slowClient{s, conn.(*net.TCPConn), bufio.NewReader(conn), text[len(text)-1:]}
+	c.write(fmt.Sprintf("POST /write HTTP/1.1\r\nHost: relay\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n", len(text)))
+	require.Equal(s.t, http.StatusContinue, c.answer().status)
+	c.write(text[:len(text)-1])
+	return c
+}
+
+func (c *slowClient) write(text string) {
+	_, err := io.WriteString(c.conn, text)
+	require.NoError(c.t, err)
+}
+
+func (c *slowClient) answer() answer {
+	resp, err := http.ReadResponse(c.answers, nil)
+	require.NoError(c.t, err)
+	return read(c.t, resp)
+}
+
+func (c *slowClient) finish() answer {
+	c.write(c.last)
+	return c.answer()
+}
+
+func TestSlowClientHoldsUpNoOtherButTakesATurn(t *testing.T) {
+	o := defaults()
+	o.MaxRequests = 2
+	s := startWith(t, o)
+	first := s.sendMost(lines(1, 2, 0))
+	s.mustPost(lines(0, 1, 0))
+	second := s.sendMost(lines(2, 3, 0))
+	a := s.post(lines(9, 10, 0))
+	require.Equal(t, http.StatusServiceUnavailable, a.status)
+	require.Contains(t, a.Message, "--max-requests")
+	require.Equal(t, http.StatusNoContent, first.finish().status)
+	require.Equal(t, http.StatusNoContent, second.finish().status)
+	require.Equal(t, rig.Range(0, 3), s.ids())
+}
+
+func TestClientThatStallsOrLeavesStoresNothing(t *testing.T) {
+	o := defaults()
+	o.ReadTimeout = time.Second
+	s := startWith(t, o)
+	stalled, gone := s.sendMost(lines(0, 9, 0)), s.sendMost(lines(0, 9, 0))
+	require.NoError(t, gone.conn.CloseWrite())
+	require.Equal(t, http.StatusBadRequest, gone.answer().status)
+	require.Equal(t, http.StatusRequestTimeout, stalled.answer().status)
+	require.Zero(t, s.relay.Stats().RowsPublished)
+}
+
+func TestBodiesShareABoundedMemory(t *testing.T) {
+	s := startWith(t, defaults()) // which gives them 16 MiB
+	text := lines(0, 70, 100<<10)
+	slow := []*slowClient{s.sendMost(text), s.sendMost(text)}
+	// Those two are read as their bytes arrive. A bad line keeps the third from being stored meanwhile.
+	third := lines(0, 40, 100<<10) + "bad"
+	require.Eventually(t, func() bool {
+		a := s.post(third)
+		return a.status == http.StatusServiceUnavailable && strings.Contains(a.Message, "too many large requests")
+	}, time.Minute, time.Millisecond)
+	for _, c := range slow {
+		require.Equal(t, http.StatusNoContent, c.finish().status)
+	}
+	s.mustPost(text)
+}
+
+func TestRequestUnderWayIsFinishedBeforeTheRelayStops(t *testing.T) {
+	s := startWith(t, defaults())
+	slow := s.sendMost(lines(0, 3, 0))
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		s.stop()
+	}()
+	require.Eventually(t, func() bool {
+		conn, err := new(net.Dialer).DialContext(s.ctx, "tcp", s.addr)
+		return err != nil || conn.Close() != nil
+	}, time.Minute, time.Millisecond)
+	require.Equal(t, http.StatusNoContent, slow.finish().status)
+	<-stopped
+	require.Equal(t, rig.Range(0, 3), s.ids())
+}

@@ -1,0 +1,83 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/qferry/qferry/internal/lineproto/parse"
+	"github.com/qferry/qferry/internal/wire"
+	"github.com/qferry/qferry/qwp"
+	"github.com/qferry/qferry/sender"
+)
+
+// stage writes the rows of all lines to s, which holds them until it is flushed.
+func (r *Relay) stage(ctx context.Context, s *sender.Sender, lines *parse.Reader, arrived time.Time) *refusal {
+	var fields []qwp.Field
+	for {
+		row, err := lines.NextInto(fields)
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return r.badLine(err)
+		}
+		fields = row.Fields
+		switch at := row.Timestamp; {
+		case at.IsNull():
+			row.Timestamp = qwp.TimestampValue(arrived.UnixMicro())
+		case at.Type() == qwp.TypeTimestampNanos && !lines.HasTimeUnit() && !r.opts.Nanos && at.Int64() >= 0:
+			row.Timestamp = qwp.TimestampValue(at.Int64() / 1000)
+		}
+		err = s.WriteRow(ctx, row)
+		if errors.Is(err, sender.ErrInvalidRow) {
+			row.Fields = withoutRepeats(row.Fields)
+			err = s.WriteRow(ctx, row)
+		}
+		if err != nil {
+			return badRow(err, lines.Line())
+		}
+	}
+}
+
+// withoutRepeats keeps the first of the fields that have one name, as QuestDB does. A tag and a
+// field of InfluxDB's may share one.
+func withoutRepeats(fields []qwp.Field) []qwp.Field {
+	seen := map[string]bool{}
+	return slices.DeleteFunc(fields, func(f qwp.Field) bool {
+		name := wire.Fold(f.Name)
+		repeated := seen[name]
+		seen[name] = true
+		return repeated
+	})
+}
+
+// badLine returns the refusal for an error of the parser.
+func (r *Relay) badLine(err error) *refusal {
+	bad, ok := errors.AsType[*parse.Error](err)
+	if !ok {
+		return r.unreadable(err)
+	}
+	e := &refusal{status: http.StatusBadRequest, message: bad.Describe(), line: bad.Line}
+	if bad.Problem == parse.TooLong {
+		e = refusef(http.StatusRequestEntityTooLarge, "the line has more than %d bytes (--max-line)", r.opts.MaxLine)
+		e.line = bad.Line
+	}
+	return e
+}
+
+// badRow returns the refusal for an error of the sender, at a line.
+func badRow(err error, line int) *refusal {
+	switch {
+	case errors.Is(err, sender.ErrInvalidRow):
+		message := strings.TrimPrefix(err.Error(), sender.ErrInvalidRow.Error()+": ")
+		return &refusal{status: http.StatusBadRequest, message: message, line: line}
+	case errors.Is(err, sender.ErrBackpressure): // the batch has reached its limit
+		return refusef(http.StatusRequestEntityTooLarge, "the rows take more than twice --max-body; send fewer lines in a request")
+	}
+	return unavailable(err)
+}
