@@ -8,6 +8,7 @@ COUNT     ?= 1
 
 QUESTDB_VERSION ?= 9.3.4
 QUESTDB_JAR     := bin/questdb-$(QUESTDB_VERSION).jar
+WITH_PYTHON     := -python="$(CURDIR)/bin/python/bin/python"
 MAVEN_COPY      := org.apache.maven.plugins:maven-dependency-plugin:2.8:copy
 
 PEERS     := internal/test/peers
@@ -56,7 +57,7 @@ bin/apidiff: Makefile
 # For benchstat: make bench COUNT=10 > new.txt
 bench:
 	go test ./internal/test/bench -run '^$$' -count=$(COUNT) -timeout 0 -bench 'Throughput|Floor|Settings|Shapes|OneRow|HTTP'
-	go test ./internal/test/bench -run '^$$' -count=$(COUNT) -timeout 0 -bench 'Backlog|Idle|Disk|Cap|Wire|LeaseMessages|CatchUp' -benchtime 1x
+	go test ./internal/test/bench -run '^$$' -count=$(COUNT) -timeout 0 -bench 'Backlog|Idle|Disk|Cap|Wire|LeaseMessages|CatchUp|Relay' -benchtime 1x
 	go test ./pool ./internal/test/restart -run '^$$' -count=$(COUNT) -timeout 0 -bench 'Contention|Look'
 
 # Prints the table of docs/rejections.md, for each transport.
@@ -79,13 +80,20 @@ mutants:
 
 # Runs the end-to-end cases against a real QuestDB: the one that QDB_CLIENT_CONF
 # names, or else one that they start and stop, which needs Java 17 and Maven.
+# Both need Python.
 ifeq ($(value QDB_CLIENT_CONF),)
-test-questdb: $(QUESTDB_JAR)
-	go test -count=1 -timeout 5m -v ./internal/test/questdb -questdb-jar="$(CURDIR)/$(QUESTDB_JAR)"
+test-questdb: $(QUESTDB_JAR) bin/python/installed
+	go test -count=1 -timeout 5m -v ./internal/test/questdb $(WITH_PYTHON) -questdb-jar="$(CURDIR)/$(QUESTDB_JAR)"
 else
-test-questdb:
-	go test -count=1 -timeout 5m -v ./internal/test/questdb -questdb-external
+test-questdb: bin/python/installed
+	go test -count=1 -timeout 5m -v ./internal/test/questdb $(WITH_PYTHON) -questdb-external
 endif
+
+# QuestDB's Python client, which one case has write through a relay.
+bin/python/installed:
+	python3 -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet questdb==6.0.0
+	touch $@
 
 # The jar gets its name last, so that an interrupted copy is not taken for a whole one.
 bin/questdb-%.jar:
