@@ -17,6 +17,7 @@ import (
 	"github.com/qferry/qferry/cmd/qferry/internal/console"
 	"github.com/qferry/qferry/internal/config"
 	"github.com/qferry/qferry/internal/ingest"
+	"github.com/qferry/qferry/sender"
 )
 
 const (
@@ -47,6 +48,9 @@ func main() {
 type app struct {
 	*console.Console
 	started bool // cobra accepted the command line
+
+	// ingestOptions are added to those of the sender of ingest. Tests use them for a disk that can lose power.
+	ingestOptions []sender.Option
 }
 
 func run(ctx context.Context, args []string) int {
@@ -74,7 +78,7 @@ func run(ctx context.Context, args []string) int {
 
 func (a *app) root() *cobra.Command {
 	root := group("qferry", "Load files into QuestDB, and see and mend what a sender has buffered",
-		a.demo(), a.serve(), a.ingest(), a.status(), a.verify(), a.dump(), a.drain(), a.skip(), a.rejected())
+		a.demo(), a.serve(), a.ingest(), a.relay(), a.status(), a.verify(), a.dump(), a.drain(), a.skip(), a.rejected())
 	root.Long = root.Short + `.
 
 DIR is an sf_dir, one slot in it, or a dlq_dir. --conf is a connect string, and

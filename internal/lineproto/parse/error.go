@@ -59,12 +59,22 @@ type Error struct {
 	Text    string // the value or timestamp at fault, if it is text
 }
 
+// String describes the problem.
+func (p Problem) String() string { return problemTexts[p] }
+
 func (e *Error) Error() string {
-	s := fmt.Sprintf("line %d", e.Line)
 	if e.Column != "" {
-		s += fmt.Sprintf(", column %.127q", e.Column)
+		return fmt.Sprintf("line %d, %s", e.Line, e.Describe())
 	}
-	s += ": " + problemTexts[e.Problem]
+	return fmt.Sprintf("line %d: %s", e.Line, e.Describe())
+}
+
+// Describe is Error without the line's number.
+func (e *Error) Describe() string {
+	s := e.Problem.String()
+	if e.Column != "" {
+		s = fmt.Sprintf("column %.127q: %s", e.Column, s)
+	}
 	if e.Text != "" {
 		s += fmt.Sprintf(": %.100q", e.Text)
 	}

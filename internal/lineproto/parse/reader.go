@@ -14,6 +14,7 @@ package parse
 
 import (
 	"io"
+	"slices"
 	"time"
 
 	"github.com/qferry/qferry/qwp"
@@ -30,6 +31,21 @@ type Options struct {
 	// MaxLine is the most bytes that a line may have, with its end. It bounds the
 	// Reader's memory. The default is 16 MiB.
 	MaxLine int
+	// Influx also takes what InfluxDB writes and QuestDB refuses or reads otherwise: unsigned
+	// integers such as 1u, a slash in a name, a line feed in a string, and a backslash that escapes
+	// nothing, as in C:\Users.
+	Influx bool
+}
+
+var precisions = map[string]time.Duration{
+	"": time.Nanosecond, "n": time.Nanosecond, "ns": time.Nanosecond, "u": time.Microsecond, "us": time.Microsecond,
+	"ms": time.Millisecond, "s": time.Second, "m": time.Minute, "h": time.Hour,
+}
+
+// Precision returns the unit that a request's precision parameter names, and whether it names one.
+func Precision(parameter string) (time.Duration, bool) {
+	unit, ok := precisions[parameter]
+	return unit, ok
 }
 
 // Literal is a field as its line gave it.
@@ -62,7 +78,9 @@ func NewReader(src io.Reader, opts Options) *Reader {
 	if opts.MaxLine == 0 {
 		opts.MaxLine = 16 << 20
 	}
-	return &Reader{opts: opts, in: newInput(src, opts.MaxLine)}
+	r := &Reader{opts: opts, in: newInput(src, opts.MaxLine)}
+	r.in.keepBackslashes = opts.Influx
+	return r
 }
 
 // Next returns the next row, which the caller may keep. Its values are SYMBOL,
@@ -71,20 +89,30 @@ func NewReader(src io.Reader, opts Options) *Reader {
 // The error is io.EOF after the last row, an [*Error] for a bad line, or the
 // source's. Reading cannot go on after one, since binary values and escapes hide
 // where a bad line ends.
-func (r *Reader) Next() (qwp.Row, error) {
+func (r *Reader) Next() (qwp.Row, error) { return r.NextInto(nil) }
+
+// NextInto is [Reader.Next], but puts the row's fields in the memory of fields if they fit.
+func (r *Reader) NextInto(fields []qwp.Field) (qwp.Row, error) {
 	if r.err == nil {
 		r.err = r.readLine()
 	}
 	if r.err != nil {
 		return qwp.Row{}, r.err
 	}
-	row := qwp.Row{Table: r.table, Timestamp: r.timestamp, Fields: make([]qwp.Field, 0, len(r.literals))}
+	row := qwp.Row{Table: r.table, Timestamp: r.timestamp, Fields: slices.Grow(fields[:0], len(r.literals))}
 	for i := range r.literals {
 		if l := &r.literals[i]; !l.Value.IsNull() {
 			row.Fields = append(row.Fields, qwp.Field{Name: l.Name, Value: l.Value})
 		}
 	}
 	return row, nil
+}
+
+// Reset makes r forget its source and any error, and read text instead. It is for a caller that
+// cuts its input into lines, and so can go on after a bad one.
+func (r *Reader) Reset(text string) {
+	r.err, r.line = nil, 0
+	r.in.reset(text)
 }
 
 // Line returns the number of the last row's line, from 1.
