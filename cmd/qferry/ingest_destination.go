@@ -92,7 +92,7 @@ func (d *destination) close() {
 // finish puts all rows into the slot, waits for as long as the server takes
 // them, and closes the sender. A transaction is committed only if it is whole.
 // If the rows get into the slot, it calls flushed before it closes.
-func (d *destination) finish(ctx context.Context, whole bool, flushed func(context.Context)) error {
+func (d *destination) finish(ctx context.Context, whole bool, flushed func()) error {
 	grace, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(interruptPatience, cancel) })()
@@ -102,7 +102,7 @@ func (d *destination) finish(ctx context.Context, whole bool, flushed func(conte
 		err = d.sender.Rollback()
 	} else if d.sender.Flush(grace) == nil { // if it fails, so will Close
 		d.await(grace)
-		flushed(grace)
+		flushed()
 	}
 	if err = errors.Join(err, d.sender.Close(grace)); err == nil && whole && d.sender.Stats().BacklogRows > 0 {
 		return ctx.Err()

@@ -131,8 +131,6 @@ func (f *ingestFlags) check() error {
 		return usagef("--header-line and --data-line count from 1")
 	case len(f.dedup) > 0 && !f.dryRun:
 		return usagef("--dedup needs --dry-run, which prints a CREATE TABLE statement for you to run first")
-	case f.TimeFormat != nil && f.EpochUnit != 0:
-		return usagef("give either --time-format or --epoch-unit")
 	}
 	return nil
 }

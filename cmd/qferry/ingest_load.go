@@ -204,7 +204,9 @@ func (l *load) beginFile(ctx context.Context, file int) error {
 
 // noteEnd writes down how far the load has come, once its rows would survive a power cut. If that
 // fails, the journal stays as it was, which is true of fewer rows or says that it does not know.
-func (l *load) noteEnd(ctx context.Context) {
+func (l *load) noteEnd() {
+	ctx, cancel := context.WithTimeout(context.Background(), stallPatience) // it is wanted most after Ctrl-C
+	defer cancel()
 	if l.journal != nil && l.dest.sender.Sync(ctx) == nil && l.journal.save() == nil {
 		l.resumable = true
 	}

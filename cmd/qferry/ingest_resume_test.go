@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -44,12 +45,12 @@ func received(srv *qwptest.Server) (numbers []int64) {
 	return numbers
 }
 
-func requireEachOnce(t *testing.T, rows int, numbers []int64, context string) {
+func requireEachOnce(t *testing.T, rows int, numbers []int64, where string) {
 	t.Helper()
 	for i, n := range numbers {
-		require.EqualValues(t, i, n, "a row is missing or there twice: %s", context)
+		require.EqualValues(t, i, n, "a row is missing or there twice: %s", where)
 	}
-	require.Len(t, numbers, rows, context)
+	require.Len(t, numbers, rows, where)
 }
 
 // awaitBacklog waits until a slot that some process is filling has more than so many rows.
@@ -96,6 +97,10 @@ const crashRows = 12
 
 var crashStride = flag.Int("crash-stride", 5, "crash a load at every Nth disk operation")
 
+func onDisk(disk *crashfs.FS) []sender.Option {
+	return []sender.Option{func(c *config.Config) { c.FS = disk }}
+}
+
 // An attempt is how one run of a load ended.
 type attempt struct {
 	output   string
@@ -107,8 +112,7 @@ type attempt struct {
 func attemptOn(t *testing.T, disk *crashfs.FS, input string, flags ...string) attempt {
 	srv := startServer(t)
 	conf := srv.Conf() + "sf_dir=/sf;auto_flush_rows=4;sf_max_segment_bytes=4k;sf_append_deadline_millis=1;"
-	onDisk := []sender.Option{func(c *config.Config) { c.FS = disk }}
-	out, err := ingestHere(t.Context(), onDisk, append([]string{input, "--table", "t", "--conf", conf}, flags...)...)
+	out, err := ingestHere(t.Context(), onDisk(disk), append([]string{input, "--table", "t", "--conf", conf}, flags...)...)
 	srv.Stop()
 	return attempt{out, err, received(srv)}
 }
@@ -142,6 +146,28 @@ func TestResumeAfterCrashes(t *testing.T) {
 			requireEachOnce(t, crashRows, append(onlyFirst, second.received...), where)
 		}
 	}
+}
+
+func TestInterruptedLoadWithoutResumeCanBeResumed(t *testing.T) {
+	t.Parallel()
+	const rows = 12_000
+	srv, disk := startServer(t), crashfs.New()
+	args := []string{writeNumbered(t, rows), "--table", "t", "--conf", srv.Conf() + "sf_dir=/sf;"}
+	ctx, interrupt := context.WithCancel(t.Context())
+	defer interrupt()
+	disk.SetHook(func(op crashfs.Op) error {
+		if op.Kind == crashfs.Rename && strings.Contains(op.Path, "ingest-") { // as the first file begins
+			interrupt()
+		}
+		return nil
+	})
+	out, err := ingestHere(ctx, onDisk(disk), args...)
+	require.ErrorIs(t, err, context.Canceled)
+	require.Contains(t, out, "add --resume to go on")
+	out, err = ingestHere(t.Context(), onDisk(disk), append(args, "--resume")...)
+	require.NoError(t, err)
+	assert.Contains(t, out, "going on in ")
+	requireEachOnce(t, rows, received(srv), "")
 }
 
 func TestKilledLoadWithoutResumeIsNotGuessedAt(t *testing.T) {

@@ -116,7 +116,8 @@ func (b *BadFiles) Sync() error {
 	}
 	info, err := f.file.Stat()
 	if err == nil && info.Mode().IsRegular() { // a device cannot be synced
-		err = errors.Join(f.file.Sync(), vfs.OS.SyncDir(filepath.Dir(f.Path)))
+		err = f.file.Sync()
+		_ = vfs.OS.SyncDir(filepath.Dir(f.Path)) // a folder of the user's may not allow that
 	}
 	f.unsynced = err != nil
 	return err

@@ -41,22 +41,24 @@ type evidence struct {
 	whole, scale int              // the most digits before and after the mark
 	epochs       [Nanos + 1]int64 // numbers that are likely times, by unit
 
-	fits             []calendarFit // of numbers such as 20240425
-	sizes            uint32        // a bit for each count of digits that has its fits
-	filetimes, ticks int64
+	fits                      []calendarFit // of numbers such as 20240425
+	sizes                     uint32        // a bit for each count of digits that has its fits
+	windowsTicks, dotNetTicks int64
 
-	times        int64
-	orders       [cell.EitherOrder + 1]int64
-	zoneless     bool
-	before1970   bool
-	timeDigits   int    // the most written after the second
-	subMicro     bool   // some time needs nanoseconds
-	lastTime     string // in ISO 8601 with Z or no zone, and no finer than is known to be needed
-	pastMidnight bool   // some time is more than a date
-	mayRepeat    bool   // some time is near a day on which the user's zone sets its clocks back
-	lastDay      int    // for which that was looked up
-	clocks       int64  // times of day with no date
-	formatted    int64  // cells that the user's format reads
+	times         int64
+	orders        [cell.EitherOrder + 1]int64
+	zoneless      bool
+	before1970    bool
+	timeDigits    int    // the most written after the second
+	subMicro      bool   // some time needs nanoseconds
+	lastTime      string // in ISO 8601 with Z or no zone, and no finer than is known to be needed
+	pastMidnight  bool   // some time is more than a date
+	mayRepeat     bool   // some time is near a day on which the user's zone sets its clocks back
+	lastDay       int    // for which that was looked up
+	datesOrClocks int64  // times such as 10.11.12
+	shortYears    yearSteps
+	clocks        int64 // times of day with no date
+	formatted     int64 // cells that the user's format reads
 
 	stated      qwp.Type // by the input, for statedCells of them
 	statedCells int64
@@ -132,22 +134,6 @@ func (e *evidence) observeStated(typ qwp.Type) {
 	e.real = e.real || typ == qwp.TypeDouble || typ == qwp.TypeFloat
 }
 
-// observeFormatted notes whether the user's format reads the text. It reports true if that is all
-// there is to see, as it is unless the text is a number too.
-func (e *evidence) observeFormatted(text string, o *observer) bool {
-	var t cell.Time
-	if !o.options.TimeFormat(&t, text) {
-		return false
-	}
-	e.formatted++
-	e.observeInstant(&t, text, o)
-	if new(cell.Number).Parse(text) {
-		return false
-	}
-	e.varied = true
-	return true
-}
-
 // observeSimple takes in a result of cell.Simple.
 func (e *evidence) observeSimple(text string, v int64, whole, scale int) {
 	e.whole, e.scale = max(e.whole, whole), max(e.scale, scale)
@@ -161,14 +147,6 @@ func (e *evidence) observeSimple(text string, v int64, whole, scale int) {
 		e.epochs[unitOfSize(whole)]++
 		e.observeDigits(text, v)
 	}
-}
-
-// isLikeLastTime is given a text as long as lastTime. It reports whether that has the same day and the same kind of end.
-func (e *evidence) isLikeLastTime(text string) bool {
-	const day = len("2006-01-02")
-	last, end := e.lastTime, len(text)-1
-	return last != "" && text[:day] == last[:day] && (text[end] == last[end] || text[end]-'0' <= 9 && last[end] != 'Z') &&
-		(e.pastMidnight || text == last)
 }
 
 func (e *evidence) observeAny(c *split.Cell, o *observer) {
@@ -189,6 +167,9 @@ func (e *evidence) observeAny(c *split.Cell, o *observer) {
 		e.observeTime(&t, text, o)
 	case t.ParseClock(text):
 		e.clocks++
+		if t.Abbr != "" {
+			keep(&e.abbreviated, o, text)
+		}
 		e.subMicro = e.subMicro || t.Nanos%1000 != 0
 		keep(&e.word, o, text)
 		e.observeDistinct(text, false, o)
@@ -256,37 +237,6 @@ func (e *evidence) observeNumber(n *cell.Number, c *split.Cell, o *observer) {
 	}
 }
 
-func (e *evidence) observeTime(t *cell.Time, text string, o *observer) {
-	e.times++
-	e.orders[t.Order]++
-	if t.Order == cell.EitherOrder {
-		keep(&e.eitherDate, o, text)
-	}
-	e.observeInstant(t, text, o)
-	last := text[len(text)-1]
-	iso := text[4] == '-' && (last == 'Z' || !t.Zoned && last-'0' <= 9)
-	if iso && len(text) > len("2006-01-02") && (e.subMicro || t.Digits <= 6) && e.times%16 == 1 { // not each, as days in no order would cost a copy for every cell
-		e.lastTime = strings.Clone(text)
-	}
-}
-
-// observeInstant notes what any time shows, however it is written.
-func (e *evidence) observeInstant(t *cell.Time, text string, o *observer) {
-	e.before1970 = e.before1970 || t.Year() < 1970
-	e.pastMidnight = e.pastMidnight || !t.Midnight()
-	e.timeDigits = max(e.timeDigits, t.Digits)
-	e.subMicro = e.subMicro || t.Nanos%1000 != 0
-	switch zone := o.options.Zone; {
-	case t.Zoned:
-	case t.Abbr != "":
-		keep(&e.abbreviated, o, text)
-	case zone != nil && !e.mayRepeat && t.Day() != e.lastDay:
-		e.zoneless, e.lastDay, e.mayRepeat = true, t.Day(), t.MayRepeat(zone)
-	default:
-		e.zoneless = true
-	}
-}
-
 func (e *evidence) observeArray(text string, o *observer) {
 	if !strings.ContainsAny(text, `"{`) {
 		if v, ok := cell.Literal(qwp.TypeDoubleArray, text); ok {
@@ -346,13 +296,4 @@ func (e *evidence) largely(n int64) bool {
 func (e *evidence) isSmallInteger(digits int) bool {
 	whole := !e.real || e.scale <= 1 && e.first != nil && (e.scale == 0 || strings.HasSuffix(e.first.text, ".0"))
 	return e.largely(e.numbers(0)) && whole && e.whole <= digits
-}
-
-// isDateOnly reports whether the column holds dates with no time of day.
-func (e *evidence) isDateOnly() bool {
-	if e.times+e.formatted > 0 {
-		return !e.pastMidnight
-	}
-	fit := e.calendar()
-	return fit != nil && fit.form.size == len("20060102")
 }

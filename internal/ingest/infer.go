@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 
+	"golang.org/x/text/unicode/norm"
+
 	"github.com/qferry/qferry/internal/export"
 	"github.com/qferry/qferry/internal/ingest/cell"
 	"github.com/qferry/qferry/internal/wire"
@@ -15,6 +17,7 @@ import (
 type rules struct {
 	Options           // with the decimal mark and date order, once known
 	complete     bool // the evidence covers the whole input
+	orderGiven   bool // the date order is the user's
 	commaIsUsual bool // the delimiter hints at a decimal comma
 
 	rehearsing bool  // times are converted only to learn from them
@@ -73,9 +76,9 @@ func (r *rules) decideColumn(t *table, c *column) (err error) {
 		return fmt.Errorf("the timestamp column %s must be TIMESTAMP or TIMESTAMP_NANOS, not %v", quote(c.source), c.typ())
 	case e.cells == 0:
 	case c == t.time && t.joined != nil:
-		err = r.inferJoinedTime(t.joined)
+		err = r.inferJoinedTime(t)
 	case c == t.time || isTime(c.given):
-		err = r.inferTime(c, c == t.time)
+		err = r.inferTime(t, c)
 	case c.given != 0:
 		if isNumber(c.given) {
 			_, c.scale = e.fractions(r.mark(c))
@@ -92,7 +95,7 @@ func (r *rules) decideColumn(t *table, c *column) (err error) {
 	case e.mostly(e.arrays):
 		c.inferred = qwp.TypeDoubleArray
 	case e.mostly(e.times) && r.checkAbbreviation(c) == nil, e.mostly(e.formatted) && e.numbers(0) == 0:
-		err = r.inferTime(c, false)
+		err = r.inferTime(t, c)
 	case e.mostly(e.numbers(r.mark(c))) && e.inStrings < e.numbers(0) && e.code == nil:
 		err = r.checkMark(c)
 		if err == nil {
@@ -175,7 +178,7 @@ func (r *rules) inferText(c *column) {
 		if e.word == nil || !withUnit(e.word.text) {
 			return
 		}
-		c.reason = fmt.Sprintf("%v on %v has more than a number in it", e.word, e.word.at)
+		c.reason = fmt.Sprintf("%v on %v is not a plain number", e.word, e.word.at)
 	case e.abbreviated != nil && e.mostly(e.times):
 		c.reason = fmt.Sprintf("%v on %v names a zone that is not known (see --timezone)", e.abbreviated, e.abbreviated.at)
 	case e.code != nil && e.largely(numbers):
@@ -190,9 +193,9 @@ func (r *rules) inferText(c *column) {
 	r.note("column %s is stored as text: %s", quote(c.source), c.reason)
 }
 
-// withUnit reports whether s looks like 5 kg, 12% or $3.
+// withUnit reports whether s looks like 5 kg, 12% or $3, or is a number in full-width digits.
 func withUnit(s string) bool {
-	digits := strings.TrimRight(strings.TrimLeft(s, "$€£¥ "), "%€ abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ°/")
+	digits := strings.TrimRight(strings.TrimLeft(norm.NFKC.String(s), "$€£¥ "), "%€ abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ°/")
 	var n cell.Number
 	return digits != s && n.Parse(digits)
 }

@@ -34,9 +34,9 @@ const (
 	// MaxLine is the size of the longest record. It has room for the largest
 	// row that a server takes, written out as text.
 	MaxLine = 8 << 20
-	// MaxTables is how many tables an input may name, and MaxColumns how many
-	// columns they may have in all.
-	MaxTables  = 1000
+	// MaxTables is how many tables an input may name.
+	MaxTables = 1000
+	// MaxColumns is how many columns those may have in all. Each takes about a kilobyte.
 	MaxColumns = 50_000
 
 	// NoTimestamp is the Options.Timestamp that makes no column the designated one.

@@ -10,7 +10,7 @@ import (
 // the 1,234 of one would be read by the mark of another.
 type fileMarks struct {
 	points, commas int64   // numbers that have shown each, in the files so far
-	point, comma   *source // the first file of each kind
+	point, comma   *source // a file of each kind
 }
 
 // add takes in the file that has just been surveyed. given is the user's mark, or 0.

@@ -57,7 +57,7 @@ func (r *Reader) settle() error {
 	if err := r.checkNames(all); err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(r.sources, func(s *source) bool { return s.format == CSV }) || r.marks.point != nil && r.marks.point.format != CSV {
+	if slices.ContainsFunc(r.sources, func(s *source) bool { return s.format != 0 && s.format != CSV }) {
 		r.DecimalMark = '.'
 	}
 	if r.DecimalMark == 0 {

@@ -4,42 +4,44 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/qferry/qferry/internal/ingest/split"
 )
 
-// rehearsalRecords is how many records show whether the timestamp can be read at all.
+// rehearsalRecords is how many records show whether a joined timestamp can be read at all.
 const rehearsalRecords = 100
 
-// A trial counts how the timestamps of one table fared in the rehearsal.
+// A trial counts how the joined timestamps of one table fared in the rehearsal.
 type trial struct {
 	tried, unreadable int64
 	firstFailure      error
 }
 
-// rehearse reads times as the plan has it, before any row is yielded. It refuses a timestamp that
-// cannot be read, and learns from the order of the rows what the hours that occur twice stand for.
-// Most inputs need only their first records for that.
+// rehearse reads times as the plan has it, before any row is yielded. It refuses a joined timestamp
+// that cannot be read, and learns from the order of the rows what the hours that occur twice stand for.
+// Most inputs need neither.
 func (r *Reader) rehearse(ctx context.Context) error {
+	trials := map[*table]*trial{}
 	whole := false
 	for _, t := range r.tables {
-		whole = whole || t.joined != nil && t.joined.hasNumbers()
-		for _, c := range t.columns {
-			whole = whole || c.repeated != nil
+		if t.joined != nil {
+			trials[t] = &trial{}
+			whole = whole || t.joined.hasNumbers()
 		}
+		whole = whole || slices.ContainsFunc(t.columns, func(c *column) bool { return c.repeated != nil })
+	}
+	if !whole && len(trials) == 0 {
+		return nil
 	}
 	r.rewind()
 	r.rehearsing = true
-	trials := map[*table]*trial{}
-	for _, t := range r.tables {
-		trials[t] = &trial{}
-	}
 	visit := func(t *table, err error) error {
 		r.ordinal++
 		if !whole && r.ordinal > rehearsalRecords {
 			return errEnough
 		}
-		if err == nil && trials[t] != nil {
+		if err == nil {
 			r.rehearseRecord(t, trials[t])
 		}
 		return nil
@@ -58,49 +60,35 @@ func (r *Reader) rehearse(ctx context.Context) error {
 	}
 	r.rehearsing = false
 	for _, t := range r.tables {
-		if err := trials[t].verdict(t); err != nil {
-			return err
+		if trial := trials[t]; trial != nil && trial.failed(t.joined) {
+			return fmt.Errorf("%w: give the form with --time-format, with a space between columns, "+
+				"or name another column with --timestamp, or use --timestamp %s", trial.firstFailure, NoTimestamp)
 		}
 	}
 	return nil
 }
 
+// rehearseRecord converts the times of the present record. trial is nil unless its timestamp is joined.
 func (r *Reader) rehearseRecord(t *table, trial *trial) {
-	at := place{r.source, r.rec.line}
-	if t.joined != nil {
+	if trial != nil {
 		_, bad := r.joinedTime(t, r.bound, r.rec.cells)
-		trial.add(bad, func() error { return fmt.Errorf("%v: %w", at, t.joined.explain(bad)) })
+		trial.tried++
+		if bad == errUnreadableTime {
+			trial.unreadable++
+		}
+		if trial.unreadable == 1 && trial.firstFailure == nil {
+			trial.firstFailure = fmt.Errorf("%v: %w", place{r.source, r.rec.line}, t.joined.explain(bad))
+		}
 	}
 	for i, c := range r.bound {
-		in := &r.rec.cells[i]
-		if in.Kind == split.Null || c.timePart || !isTime(c.typ()) {
-			continue
-		}
-		_, bad := r.convert(c, c.typ(), in)
-		if c == t.time && c.declared == 0 {
-			trial.add(bad, func() error { return fmt.Errorf("%v: %w", at, bad.explain(c, in.Text)) })
+		if in := &r.rec.cells[i]; c.repeated != nil && !c.timePart && in.Kind != split.Null {
+			r.convert(c, c.typ(), in)
 		}
 	}
 }
 
-func (t *trial) add(bad *misfit, explain func() error) {
-	t.tried++
-	if bad != errUnreadableTime {
-		return
-	}
-	t.unreadable++
-	if t.firstFailure == nil {
-		t.firstFailure = explain()
-	}
-}
-
-// verdict refuses a timestamp of which no value can be read. One that is joined from numbers is refused
-// for more than a few, as the others are then likely to mean something else too.
-func (t *trial) verdict(of *table) error {
-	guessed := of.joined != nil && of.joined.hasNumbers()
-	if t.unreadable == 0 || t.unreadable < t.tried && (!guessed || t.unreadable*100 <= t.tried) {
-		return nil
-	}
-	return fmt.Errorf("%w: give the form with --time-format, with a space between columns if there are several, "+
-		"or name another column with --timestamp, or use --timestamp %s", t.firstFailure, NoTimestamp)
+// failed reports whether no timestamp could be read. If they are joined from numbers it is enough that
+// more than a few could not, as the others are then likely to mean something else too.
+func (t *trial) failed(j *joinedTime) bool {
+	return t.unreadable > 0 && (t.unreadable == t.tried || j.hasNumbers() && t.unreadable*100 > t.tried)
 }

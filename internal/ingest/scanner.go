@@ -169,7 +169,7 @@ func (s *scanner) cutJSON(rec *record) (n int) {
 }
 
 func (s *scanner) isComment(text string) bool {
-	return s.comment != split.NoComments && strings.HasPrefix(text, s.comment)
+	return s.comment != split.NoComments && (strings.HasPrefix(text, s.comment) || s.format == JSON && strings.HasPrefix(text, "//"))
 }
 
 // holdsData is false for blank lines, comments, Markdown's code fences, headers, the brackets

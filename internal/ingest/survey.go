@@ -7,6 +7,7 @@ import (
 	"io"
 
 	"github.com/qferry/qferry/internal/export"
+	"github.com/qferry/qferry/internal/ingest/cell"
 	"github.com/qferry/qferry/internal/ingest/split"
 	"github.com/qferry/qferry/internal/ingest/stream"
 	"github.com/qferry/qferry/internal/wire"
@@ -48,18 +49,18 @@ func Open(ctx context.Context, in *Input, opts Options) (*Reader, error) {
 	if err == nil {
 		err = r.rehearse(ctx)
 	}
+	r.flushNotes()
 	if err != nil {
 		r.Close()
 		return nil, err
 	}
-	r.flushNotes()
 	r.rewind()
 	return r, nil
 }
 
 // forget drops all that an earlier survey found.
 func (r *Reader) forget(opts Options, complete bool) {
-	r.rules = rules{Options: opts, complete: complete}
+	r.rules = rules{Options: opts, complete: complete, orderGiven: opts.DateOrder != cell.NoOrder}
 	r.binder = binder{options: &r.Options, byName: map[string]*table{}}
 	r.marks = fileMarks{}
 }

@@ -10,7 +10,10 @@ import (
 )
 
 // timeLike matches text that is shaped like a date with a time of day, whether or not it can be read.
-var timeLike = regexp.MustCompile(`^\D{0,12}\d{1,4}[^\d:]{1,12}\d{1,4}[^\d:]{0,12}\d{0,4}\D{1,5}\d\d?:\d\d\b.{0,32}$`)
+var timeLike = regexp.MustCompile(`^[^\d{]{0,12}\d{1,4}[^\d:]{1,12}\d{1,4}[^\d:]{0,12}\d{0,4}\D{1,5}\d\d?:\d\d\b.{0,32}$`)
+
+// nestedTime matches an object, or an array of them, with a member that starts as a date does.
+var nestedTime = regexp.MustCompile(`^\[?\s*\{.*":\s*"\d{4}-\d\d-\d\d`)
 
 // findTime chooses the designated timestamp: t.time, and t.joined if it has several columns.
 // Without one, both stay nil.
@@ -29,6 +32,9 @@ func (r *rules) findTime(t *table) (err error) {
 	switch {
 	case err != nil:
 		return err
+	case t.time != nil && r.mayBeDuration(t.time):
+		return fmt.Errorf("column %s may be a duration, as it would be a time before 2001: confirm it with --timestamp %s, or use --timestamp %s",
+			quote(t.time.source), listFlag(t.time), NoTimestamp)
 	case t.time != nil:
 		return r.joinClock(t)
 	}
@@ -112,7 +118,7 @@ func (r *rules) likeliestTime(t *table) (*column, error) {
 // rows with the wrong time.
 func (r *rules) timeRank(t *table, c *column) rank {
 	e := &c.seen
-	if !c.mayBeTime() || e.clocks > 0 && e.largely(e.clocks) {
+	if !c.mayBeTime() || t.isClock(c) {
 		return 0
 	}
 	rank := c.rank()
@@ -128,7 +134,7 @@ func (r *rules) timeRank(t *table, c *column) rank {
 		return 0
 	}
 	switch {
-	case e.before1970 || (e.cells-e.missing)*10 < t.records*9:
+	case e.reachesBefore1970() || (e.cells-e.missing)*10 < t.records*9:
 	case e.largely(e.times), e.largely(e.formatted) && (e.numbers(0) == 0 || rank != rankAny):
 		return max(rank, rankAny)
 	case rank == rankSuffix && e.epochUnit() != 0:
@@ -138,6 +144,16 @@ func (r *rules) timeRank(t *table, c *column) rank {
 	}
 	return 0
 }
+
+// mayBeDuration reports whether a column has a name such as uptime, and numbers that are too small for a recent time.
+func (r *rules) mayBeDuration(c *column) bool {
+	e := &c.seen
+	asked := c.given != 0 || r.EpochUnit != 0 || r.TimeFormat != nil
+	return !asked && c.rank() < rankDate && e.times == 0 && e.whole%3 == 0 && !e.isCalendar()
+}
+
+// hasNestedTime reports whether the column is JSON that has a date in it.
+func (e *evidence) hasNestedTime() bool { return e.word != nil && nestedTime.MatchString(e.word.text) }
 
 // looksLikeTime reports whether the column is text that starts with something like a date and a time.
 func (e *evidence) looksLikeTime() bool {
@@ -149,13 +165,14 @@ func (e *evidence) looksLikeTime() bool {
 func (r *rules) refuseUnreadable(t *table) error {
 	for _, c := range t.columns {
 		e, rank := &c.seen, c.rank()
-		if !c.mayBeTime() || e.cells == e.missing || e.largely(e.times) {
+		if !c.mayBeTime() || e.first == nil || e.cells == e.missing || e.largely(e.times) || e.reachesBefore1970() {
 			continue
 		}
-		var digits int
-		if e.first != nil {
-			digits = len(e.first.text) - len(strings.Map(dropDigit, e.first.text))
+		if e.hasNestedTime() {
+			return fmt.Errorf("the only times are nested in column %s: name one by its path, as in --timestamp %s.NAME, or use --flatten, or --timestamp %s; "+
+				"an array of rows must first be taken out, as with jq", quote(c.source), c.source, NoTimestamp)
 		}
+		digits := len(e.first.text) - len(strings.Map(dropDigit, e.first.text))
 		named := rank >= rankDate && digits > 0 && plainName(c.source) != "t" || rank == rankTime
 		hinted := rank != rankAny && (e.whole >= 12 || e.word != nil && e.numbers(0) == 0 && digits >= 6)
 		if named || hinted || e.looksLikeTime() {
@@ -188,6 +205,9 @@ func unreadable(c *column) error {
 		advice = "give their form with --time-format, such as %y%m%d, or use --epoch-unit s, ms, us or ns if they count from 1970"
 	}
 	such := e.first
+	if such == nil {
+		return fmt.Errorf("column %s holds no times: name another with --timestamp, or use --timestamp %s", quote(c.source), NoTimestamp)
+	}
 	if e.word != nil && !e.largely(e.numbers(0)) {
 		such = e.word
 	}

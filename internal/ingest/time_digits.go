@@ -40,6 +40,7 @@ type calendarFit struct {
 	form         *calendarForm
 	hits, misses int64
 	changes      int64 // hits that differ from the one before
+	before1970   bool
 	// evenSteps is set by two steps in a row that are equal as times and not as numbers,
 	// such as those from 0000 to 0030 to 0100.
 	evenSteps bool
@@ -62,6 +63,7 @@ func (f *calendarFit) observe(digits string, number int64) {
 	}
 	second, _, _ := t.Unix(cell.NoOrder, nil) // it has no zone and no order to fail on
 	f.hits++
+	f.before1970 = f.before1970 || second < 0
 	if f.hits > 1 && number != f.number {
 		f.changes++
 		f.evenSteps = f.evenSteps || second-f.second == f.secondStep && f.secondStep != 0 && number-f.number != f.numberStep
@@ -100,9 +102,9 @@ func (e *evidence) observeDigits(digits string, number int64) {
 func (e *evidence) observeTicks(number int64) {
 	switch {
 	case number >= 116e15 && number < 158e15:
-		e.filetimes++
+		e.windowsTicks++
 	case number >= 621e15 && number < 663e15:
-		e.ticks++
+		e.dotNetTicks++
 	}
 }
 
@@ -121,6 +123,11 @@ func (e *evidence) isCalendar() bool {
 	return fit != nil && e.largely(fit.hits+e.times)
 }
 
+// reachesBefore1970 reports whether some time cannot be a designated timestamp, as in a column of birthdays.
+func (e *evidence) reachesBefore1970() bool {
+	return e.before1970 || e.isCalendar() && e.epochUnit() == 0 && e.calendar().before1970
+}
+
 // readNumbers decides how the numbers in a column of times are read: it sets c.format or c.epoch.
 func (r *rules) readNumbers(c *column) error {
 	e := &c.seen
@@ -136,9 +143,9 @@ func (r *rules) readNumbers(c *column) error {
 	switch {
 	case unit == 0:
 		return unreadable(c)
-	case e.largely(e.filetimes):
+	case e.largely(e.windowsTicks):
 		return ambiguous(c, "filetime", unit)
-	case e.largely(e.ticks):
+	case e.largely(e.dotNetTicks):
 		return ambiguous(c, "ticks", unit)
 	}
 	for _, fit := range e.fits {

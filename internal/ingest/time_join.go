@@ -40,11 +40,22 @@ func (j *joinedTime) explain(bad *misfit) error {
 	return fmt.Errorf("%s in columns %v %s", quote(strings.Join(j.texts, " ")), j, bad.problem)
 }
 
+// isClock reports whether a column holds times of day. Those such as 10.11.12 also read as dates,
+// and count only under the name of a time, beside a column of dates.
+func (t *table) isClock(c *column) bool {
+	e := &c.seen
+	if e.datesOrClocks == 0 {
+		return e.largely(e.clocks)
+	}
+	isDate := func(other *column) bool { return other != c && other.seen.isDateOnly() }
+	return e.largely(e.clocks+e.datesOrClocks) && c.hasWord(partClock) && slices.ContainsFunc(t.columns, isDate)
+}
+
 // clockColumns returns the columns of times of day that may go with a date, the likeliest first.
 func (t *table) clockColumns(date *column) []*column {
 	var clocks []*column
 	for _, c := range t.columns {
-		if c != date && c.mayBeTime() && c.seen.largely(c.seen.clocks) {
+		if c != date && c.mayBeTime() && t.isClock(c) {
 			clocks = append(clocks, c)
 		}
 	}
@@ -132,20 +143,21 @@ func (r *rules) findClock(t *table, date *column, taken []*column) ([]*column, e
 	return nil, nil
 }
 
-// joinParts makes the timestamp of a year, a month and whatever follows them, if the table has those.
+// joinParts makes the timestamp of a year, a month, a day and whatever follows them, if the table has those.
 func (r *rules) joinParts(t *table) (found bool, err error) {
 	parts := t.partsFrom(partYear, partDay, nil)
 	if len(parts) < 2 {
 		return false, nil
 	}
-	if len(parts) == 3 {
-		clocks, err := r.findClock(t, parts[2], parts)
-		if err != nil {
-			return false, err
-		}
-		parts = append(parts, clocks...)
+	if len(parts) == 2 {
+		return false, fmt.Errorf("columns %s and %s may be the time, and no day is found: name all its columns, as in --timestamp %s, or use --timestamp %s",
+			quote(parts[0].source), quote(parts[1].source), listFlag(parts...), NoTimestamp)
 	}
-	return true, r.joinAndTell(t, parts)
+	clocks, err := r.findClock(t, parts[2], parts)
+	if err != nil {
+		return false, err
+	}
+	return true, r.joinAndTell(t, append(parts, clocks...))
 }
 
 // partsFrom returns a column for each part from first to last, for as long as there is one that is not taken.
@@ -170,7 +182,7 @@ func (t *table) partsFrom(first, last part, taken []*column) []*column {
 func (e *evidence) fitsPart(p part) bool {
 	switch p {
 	case partYear:
-		return e.isSmallInteger(4) && e.whole == 4
+		return e.isSmallInteger(4) && e.whole%2 == 0
 	case partMonth:
 		return e.isSmallInteger(2) || e.word != nil && new(cell.Time).SetDate("2000", e.word.text, "1")
 	case partSecond:

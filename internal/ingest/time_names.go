@@ -38,7 +38,7 @@ var partNames = map[part][]string{
 	partDate:   strings.Fields("date datum dátum fecha data dato tarih tanggal päivämäärä pvm дата 日期 日付 年月日 날짜 일자 yyyymmdd dtyyyymmdd"),
 	partYear:   strings.Fields("year yr yyyy yy jahr année annee año ano anno jaar rok år vuosi yıl год 年 년"),
 	partMonth:  strings.Fields("month mon mo mm monat mois mes mês mese maand miesiąc månad måned месяц 月 월"),
-	partDay:    strings.Fields("day dy dd tag jour día dia giorno dag dzień день 日 일"),
+	partDay:    strings.Fields("day dayofmonth dy da dd tag jour día dia giorno dag dzień день 日 일"),
 	partClock:  strings.Fields("time timeofday zeit uhrzeit heure hora ora orario horário tijd tid klockslag klokkeslett czas godzina čas aika klo saat время 时间 時間 时刻 時刻 시간 시각 hhmm hhmmss hrmn"),
 	partHour:   strings.Fields("hour hr hh stunde heure hora ora uur godzina timme час 时 時 시"),
 	partMinute: strings.Fields("minute min mn mi mm minuto minuut minuta minut минута 分 분"),
@@ -111,10 +111,12 @@ func (c *column) rank() rank {
 		return rankDate
 	case strings.HasSuffix(name, "timestamp") || strings.HasSuffix(name, "time") || strings.HasSuffix(c.source, "_at"):
 		return rankSuffix
-	case slices.ContainsFunc(words(c.source), func(word string) bool {
-		return word == "date" || word == "at" || word == "timestamp" || slices.Contains(timeNames, word)
-	}):
+	case slices.ContainsFunc(words(c.source), hintsAtTime):
 		return rankHint
 	}
 	return rankAny
+}
+
+func hintsAtTime(word string) bool {
+	return word == "at" || word == "timestamp" || slices.Contains(timeNames, word) || word != "data" && slices.Contains(partNames[partDate], word)
 }

@@ -46,7 +46,8 @@ func TestJoinedTimes(t *testing.T) {
 		{text: "day,month,year,time,v\n18,Jun,2021,13:05,1", want: at},
 		{text: "year,month,day,hour,minute,second,v\n2021.0,6.0,18.0,13.0,5.0,0.25,1", want: at + ".25"},
 		{text: "#YY MM DD hh mm v\n#yr mo dy hr mn m/s\n2021 06 18 13 05 1\n", want: at},
-		{text: "year,month,v\n2021,6,1", want: "2021-06-01T00:00:00"},
+		{text: "Date;Time;v\n18/06/2021;13.05.00;1\n18/06/2021;10.11.12;1", want: at + " 2021-06-18T10:11:12"},
+		{text: "year,month,v\n2021,6,1", timestamp: "year,month", want: "2021-06-01T00:00:00"},
 		{text: `{"date":"2021-06-18","time":"13:05:00","v":1}`, want: at},
 		{text: "a,b,v\n20210618,1305,1\n20210618,5,1", timestamp: "a,b", want: at + " 2021-06-18T00:05:00"},
 		{text: "a,b,v\n20210618,93000123,1", timestamp: "a, b", want: "2021-06-18T09:30:00.123"},
@@ -92,6 +93,15 @@ func TestWhatIsNotJoined(t *testing.T) {
 func TestTimesThatAreRefused(t *testing.T) {
 	for text, want := range map[string]string{
 		"date,time\n2021-06-18,120\n2021-06-18,95":             "--timestamp date,time",
+		"timestamp,v\nNA,1":                                    "holds no times",
+		"year,month,nth\n2021,6,18":                            "--timestamp year,month",
+		"year,month,day\n21,6,18":                              "--time-format",
+		"host,uptime\na,123456789012":                          "may be a duration",
+		"id,MESS_DATUM\n1,2020061522":                          "--time-format %Y%m%d%H,",
+		"time,v\n21/06/18,1\n21/06/19,1":                       "may start with its year",
+		"date,time\n2021-06-18,13:05 CEST":                     "--timezone",
+		"time,v\n2021-06-18,1\nsoon,1\nlater,1":                `line 3 has "soon"`,
+		`{"after":{"id":1,"at":"2021-06-18"}}`:                 "--timestamp after.NAME",
 		"date,time\n2021-06-18,noon":                           "--timestamp date,time",
 		"date,time\n20210618,130509123":                        "--timestamp date,time",
 		"date,start time,end time\n2021-06-18,10:00,11:00":     "--timestamp 'date,start time'",
@@ -119,12 +129,12 @@ func TestTimesThatAreRefused(t *testing.T) {
 		assert.NotEmpty(t, read(t, file(t, text), ingest.Options{Timestamp: ingest.NoTimestamp}).clean(t), text)
 	}
 	assert.ErrorContains(t, read(t, file(t, "year,doy\n2021,5"), ingest.Options{Timestamp: "year,doy"}).err, "%Y %j")
-	assert.ErrorContains(t, read(t, file(t, "ts\n2021-06-18"), ingest.Options{TimeFormat: timeFormat(t, "%d.%m.%Y")}).err, `line 2: "2021-06-18"`)
+	assert.ErrorContains(t, read(t, file(t, "ts\n2021-06-18"), ingest.Options{TimeFormat: timeFormat(t, "%d.%m.%Y")}).err, "fits 0 of the 1 values")
 }
 
 func TestColumnsThatAreNoTime(t *testing.T) {
-	res := read(t, file(t, "t,response_time,data,year,version,id\n21.5,130,a1,2014,1.2.3,1712149509\n"), ingest.Options{})
-	assert.Len(t, res.clean(t)[0].Fields, 6)
+	res := read(t, file(t, "t,response_time,data,year,version,id,birth_date\n21.5,130,a1,2014,1.2.3,1712149509,19500102\n"), ingest.Options{})
+	assert.Len(t, res.clean(t)[0].Fields, 7)
 	assert.Contains(t, res.allNotes(), "no column holds a timestamp")
 }
 
@@ -195,6 +205,9 @@ func TestTimeFormat(t *testing.T) {
 		ingest.Options{Timestamp: "from", TimeFormat: timeFormat(t, "%m/%d/%y %Hh%M"), Zone: berlin})
 	assert.Equal(t, []string{"until=2024-03-04T10:00:00.000000Z n=1 @2024-03-04T09:00:00.000000Z"}, res.lines())
 	assert.Len(t, res.bad, 1, "no other spelling is tried")
+
+	res = read(t, file(t, "ts,due\n2024-01-01,202401021200\n"), ingest.Options{TimeFormat: timeFormat(t, "%Y%m%d%H%M"), Types: map[string]qwp.Type{"due": qwp.TypeTimestamp}})
+	assert.Equal(t, []string{"due=2024-01-02T12:00:00.000000Z @2024-01-01"}, res.lines())
 
 	res = read(t, file(t, "date;price\n45400,5;45400\n"), ingest.Options{TimeFormat: timeFormat(t, "excel"), Zone: berlin})
 	assert.Equal(t, []string{"price=45400 @2024-04-18T10:00:00.000000Z"}, res.lines())

@@ -21,8 +21,10 @@ type Time struct {
 	Order  Order
 	Digits int // written after the second
 	Nanos  int
-	Zoned  bool   // it has an offset
-	Abbr   string // such as CEST, which has an offset only within a zone
+	Zoned  bool // it has an offset
+	// ShortYear means that it is three pairs of digits, of which the last was taken for the year.
+	ShortYear bool
+	Abbr      string // such as CEST, which has an offset only within a zone
 
 	year, month, day  int
 	hour, minute, sec int
@@ -52,9 +54,9 @@ func (t *Time) Parse(s string) bool {
 	return ok && t.clock(rest) && t.valid()
 }
 
-// ParseClock reads a time of day with no date, such as 13:05, 13:05:09.123 or 1:05 PM.
+// ParseClock reads a time of day with no date, such as 13:05, 13:05:09.123, 13.05.09 or 1:05 PM.
 func (t *Time) ParseClock(s string) bool {
-	if len(s) < len("1:05") || len(s) > 32 || s[1] != ':' && s[2] != ':' {
+	if len(s) < len("1:05") || len(s) > 32 || s[1] != ':' && s[2] != ':' && s[2] != '.' {
 		return false
 	}
 	*t = Time{year: 1970, month: 1, day: 1}
@@ -173,6 +175,7 @@ func (t *Time) date(s string) (string, bool) {
 	default:
 		t.Order = EitherOrder
 	}
+	t.ShortYear = size == 2 && secondSize == 2 && digits(s[1:]) == 2
 	// 1.2.24 may be a version, and 24-01-02 may start with its year.
 	return t.lastYear(s[1:], mark == '/' || mark == '.' && size == 2 && secondSize == 2)
 }

@@ -91,18 +91,20 @@ func commentedHeader(comments, records []sample) *sample {
 		return header
 	}
 	// The first record is all words. It is the header, unless the data is all words too.
-	if header.looksLikeRemark() || slices.ContainsFunc(records, func(r sample) bool { return r.typed }) {
+	if header.looksLikeRemark() && len(comments) > 1 || slices.ContainsFunc(records, func(r sample) bool { return r.typed }) {
 		return nil
 	}
 	return header
 }
 
-// looksLikeRemark is true for "# a remark", and false for "#id" and "#,name".
-func (s *sample) looksLikeRemark() bool { return s.marked != "" && s.marked[0] == ' ' }
+// looksLikeRemark is true for "# a remark", and false for the names "#id", "#" and "# of items".
+func (s *sample) looksLikeRemark() bool {
+	return strings.HasPrefix(s.marked, " ") && !strings.HasPrefix(s.marked, " of ")
+}
 
 // unitRows returns the rows at the start of records that describe the columns, as rows of units do.
 // They have no number or time where the data has them. To tell them from data with a stray word,
-// they have a word in place of the time, or in two columns, or else are like a row that has.
+// one of them must lack the time, or have several words of which nearly all stand for numbers.
 func unitRows(records []sample) []sample {
 	n := slices.IndexFunc(records, func(r sample) bool { return r.typed })
 	if n <= 0 || n > maxUnitRows {
@@ -115,7 +117,8 @@ func unitRows(records []sample) []sample {
 		if words == 0 {
 			return nil
 		}
-		sure = sure || words >= 2 || inTime || shape.lacksTime(r.cells)
+		allWords := countFunc(r.cells, func(c Cell) bool { return contentOf(c) == word })
+		sure = sure || inTime || shape.lacksTime(r.cells) || words >= 2 && words*4 >= allWords*3
 	}
 	if !sure {
 		return nil
