@@ -113,6 +113,7 @@ func FuzzLayouts(f *testing.F) {
 	f.Add("date,time,v\n2023-11-05,01:30,1\n2023-11-05,01:00,2\n", uint8(1))
 	f.Add("year,month,day,hour,v\n2023,11,5,1,1\n", uint8(1))
 	f.Add("a,b\n201806150000,1305\n", uint8(2))
+	f.Add("ts,time,year,at\nNA,10.11.12,21,21/06/18\n", uint8(0))
 	options := []ingest.Options{
 		{}, {Zone: zone(f, "America/Denver")}, {Timestamp: "a,b"}, {Flatten: true, Escape: split.Backslash},
 		{Delimiter: ' ', Aligned: true, DataLine: 3}, {Table: "-", Format: ingest.LineProtocol}, {TimeFormat: timeFormat(f, "%Y%m%d")},
