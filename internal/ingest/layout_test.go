@@ -24,6 +24,7 @@ var layouts = map[string]layoutCase{
 	"comments anywhere":     {text: "# about, this, file\n#\nts,a\n# a \"remark\n2024-01-01,1\n#off\n2024-01-02,2\n# x, y\n", want: "a=1 @2024-01-01|a=2 @2024-01-02"},
 	"header in a comment":   {text: "# made by hand\n# a b\n1 2\n3 4\n", want: "a=1 b=2|a=3 b=4"},
 	"header with a hash":    {text: "#,name\n1,x\n", want: `#=1 name="x"`},
+	"a count of things":     {text: "# of items,b\n1,2\n", want: "# of items=1 b=2"},
 	"words under a hash":    {text: "#id,name\nx,y\n", want: `#id="x" name="y"`},
 	"rows with a hash":      {text: "color,n\n#ff0000,1\nblue,2\n# 3,3\n#N/A,\n", want: `color="#ff0000" n=1|color="blue" n=2|color="# 3" n=3|color="#N/A"`},
 	"short row with a hash": {text: "id,n,m\nx,1,1\n#7,2\n", want: `id="x" n=1 m=1`, bad: 1},
@@ -34,6 +35,7 @@ var layouts = map[string]layoutCase{
 	"units with no time":    {text: "a,b,c\nm,kg,\n1,2,x\n", want: `a=1 b=2 c="x"`},
 	"details above units":   {text: "TOA5,Mast,CR,os,prog\nts,a,b\nTS,RN,V\n,,Avg\n2024-01-01,1,2\n2024-01-02,3,4\n", want: "a=1 b=2 @2024-01-01|a=3 b=4 @2024-01-02"},
 	"one word is no unit":   {text: "k,a\nx,none\ny,2\n", want: `k="x" a="none"|k="y" a="2"`},
+	"words in a first row":  {text: "k,a,b\nx,no,no\ny,2,3\n", want: `k="x" a="no" b="no"|k="y" a="2" b="3"`},
 	"data line":             {text: "a,b\n1,1\n5,6\n", opts: ingest.Options{DataLine: 3}, want: "a=5 b=6"},
 	"data line keeps words": {text: "a,b\nlo,hi\n5,6\n", opts: ingest.Options{DataLine: 2}, want: `a="lo" b="hi"|a="5" b="6"`},
 
@@ -60,7 +62,7 @@ var layouts = map[string]layoutCase{
 	"array, one a line":    {text: "[{\"a\":1},\n {\"a\":2}]\n", want: "a=1|a=2"},
 	"array cut short":      {text: `[{"a":1},{"a":`, want: "a=1", bad: 1},
 	"indented objects":     {text: "{\n \"a\": 1\n}\n{\n \"a\": 2\n}\n", want: "a=1|a=2"},
-	"broken first line":    {text: "{\"a\":\n{\"a\":2}\n# end\n", want: "a=2", bad: 1},
+	"broken first line":    {text: "{\"a\":\n{\"a\":2}\n# end\n// of it\n", want: "a=2", bad: 1},
 	"flattened":            {text: `{"o":{"a":1,"p":{"b":"x"},"l":[{"c":1}],"e":{}}}`, opts: ingest.Options{Flatten: true}, want: `o_a=1 o_p_b="x" o_l="[{\"c\":1}]"`},
 	"path in a flag":       {text: `{"o":{"p":{"at":"2024-01-01","n":"5"}}}`, opts: ingest.Options{Timestamp: "o.p.at", Types: map[string]qwp.Type{"o.p.n": qwp.TypeLong}}, want: `o="{\"p\":{\"at\":\"2024-01-01\",\"n\":\"5\"}}" o_p_n=5 @2024-01-01`},
 	"key with a dot in it": {text: `{"a.at":"2024-01-01","v":1}`, opts: ingest.Options{Timestamp: "a.at"}, want: "v=1 @2024-01-01"},
@@ -111,6 +113,7 @@ func FuzzLayouts(f *testing.F) {
 	f.Add("date,time,v\n2023-11-05,01:30,1\n2023-11-05,01:00,2\n", uint8(1))
 	f.Add("year,month,day,hour,v\n2023,11,5,1,1\n", uint8(1))
 	f.Add("a,b\n201806150000,1305\n", uint8(2))
+	f.Add("ts,time,year,at\nNA,10.11.12,21,21/06/18\n", uint8(0))
 	options := []ingest.Options{
 		{}, {Zone: zone(f, "America/Denver")}, {Timestamp: "a,b"}, {Flatten: true, Escape: split.Backslash},
 		{Delimiter: ' ', Aligned: true, DataLine: 3}, {Table: "-", Format: ingest.LineProtocol}, {TimeFormat: timeFormat(f, "%Y%m%d")},
