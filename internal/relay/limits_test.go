@@ -7,9 +7,11 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/qferry/qferry/internal/test/rig"
@@ -103,6 +105,7 @@ func TestSlowClientHoldsUpNoOtherButTakesATurn(t *testing.T) {
 }
 
 func TestClientThatStallsOrLeavesStoresNothing(t *testing.T) {
+	t.Parallel()
 	o := defaults()
 	o.ReadTimeout = time.Second
 	s := startWith(t, o)
@@ -114,6 +117,7 @@ func TestClientThatStallsOrLeavesStoresNothing(t *testing.T) {
 }
 
 func TestBodiesShareABoundedMemory(t *testing.T) {
+	t.Parallel()
 	s := startWith(t, defaults()) // which gives them 16 MiB
 	text := lines(0, 70, 100<<10)
 	slow := []*slowClient{s.sendMost(text), s.sendMost(text)}
@@ -144,4 +148,36 @@ func TestRequestUnderWayIsFinishedBeforeTheRelayStops(t *testing.T) {
 	require.Equal(t, http.StatusNoContent, slow.finish().status)
 	<-stopped
 	require.Equal(t, rig.Range(0, 3), s.ids())
+}
+
+// A pause is an empty reader that takes its time.
+type pause time.Duration
+
+func (p pause) Read([]byte) (int, error) {
+	time.Sleep(time.Duration(p))
+	return 0, io.EOF
+}
+
+func TestBodiesThatDoNotFitTogetherTakeTurns(t *testing.T) {
+	const clients, rows = 6, 70
+	text := lines(0, rows, 100<<10)
+	cut := len(text) * 2 / 3 // so the first parts alone are more than the 16 MiB for bodies
+	for name, length := range map[string]int{"with a length": len(text), "in chunks": -1} {
+		s := startWith(t, defaults())
+		var wg sync.WaitGroup
+		for range clients {
+			body := io.MultiReader(strings.NewReader(text[:cut]), pause(100*time.Millisecond), strings.NewReader(text[cut:]))
+			req, err := http.NewRequestWithContext(s.ctx, http.MethodPost, "http://"+s.addr+"/write", body)
+			require.NoError(t, err)
+			req.ContentLength = int64(length)
+			wg.Go(func() {
+				resp, err := client.Do(req)
+				if assert.NoError(t, err, name) {
+					assert.Equal(t, http.StatusNoContent, read(t, resp).status, name)
+				}
+			})
+		}
+		wg.Wait()
+		require.EqualValues(t, clients*rows, s.relay.Stats().RowsPublished, name)
+	}
 }

@@ -51,7 +51,7 @@ func (r *Relay) take(w http.ResponseWriter, req *http.Request) *refusal {
 		return errCrowded
 	}
 
-	received := body{budget: r.memory}
+	received := body{budget: r.memory, length: req.ContentLength}
 	defer received.release()
 	if err := received.read(req.Context(), http.MaxBytesReader(w, req.Body, int64(r.opts.MaxBody))); err != nil {
 		return r.unreadable(err)
