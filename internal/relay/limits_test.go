@@ -181,3 +181,31 @@ func TestBodiesThatDoNotFitTogetherTakeTurns(t *testing.T) {
 		require.EqualValues(t, clients*rows, s.relay.Stats().RowsPublished, name)
 	}
 }
+
+// Python's and Rust's clients send a whole request before they read. Were the connection closed
+// under them, they would report a network error, and try again.
+func TestClientThatSendsAllBeforeItReadsGetsItsRefusal(t *testing.T) {
+	o := defaults()
+	o.MaxBody, o.Token = 64<<10, "secret"
+	s := startWith(t, o)
+	const token = "Authorization: Bearer secret\r\n"
+	text := strings.Repeat("\n", 16<<20) // more than the sockets hold
+	whole := fmt.Sprintf("Content-Length: %d\r\n\r\n%s", len(text), text)
+	for _, c := range []struct {
+		request string
+		status  int
+	}{
+		{whole, 401},
+		{"Origin: null\r\n" + whole, 403},
+		{token + whole, 413},
+		{token + fmt.Sprintf("Transfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n0\r\n\r\n", len(text), text), 413},
+		{token + "Expect: 100-continue\r\nContent-Length: 99999\r\n\r\n", 413},
+	} {
+		conn, err := new(net.Dialer).DialContext(s.ctx, "tcp", s.addr)
+		require.NoError(t, err)
+		raw := &slowClient{scene: s, conn: conn.(*net.TCPConn), answers: bufio.NewReader(conn)}
+		raw.write("POST /write HTTP/1.1\r\nHost: relay\r\n" + c.request)
+		require.Equal(t, c.status, raw.answer().status)
+		require.NoError(t, conn.Close())
+	}
+}

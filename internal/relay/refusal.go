@@ -2,6 +2,7 @@ package relay
 
 import (
 	"fmt"
+	"io"
 	"log/slog"
 	"net/http"
 	"sync"
@@ -63,6 +64,19 @@ func (r *Relay) refuse(w http.ResponseWriter, req *http.Request, e *refusal) {
 			slog.String("errorId", body.ErrorID), slog.String("error", e.describe()))
 	}
 	writeJSON(w, e.status, body)
+}
+
+// refuseUnread is refuse for a request whose body has not all been read. Many clients send the
+// whole body before they read the answer, and would see only a reset if the connection were closed
+// under them. So the rest is discarded, until the client hangs up or the read timeout ends.
+func (r *Relay) refuseUnread(w http.ResponseWriter, req *http.Request, e *refusal) {
+	control := http.NewResponseController(w)
+	_ = control.EnableFullDuplex() // HTTP/1 always allows it
+	w.Header().Set("Connection", "close")
+	r.refuse(w, req, e)
+	if control.Flush() == nil {
+		_, _ = io.Copy(io.Discard, req.Body)
+	}
 }
 
 func (e *refusal) describe() string {

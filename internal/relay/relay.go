@@ -111,7 +111,7 @@ func (r *Relay) Close(ctx context.Context) error {
 func (r *Relay) answer(w http.ResponseWriter, req *http.Request) {
 	// Any web page can make its visitor's browser post to loopback, but not without this header.
 	if _, fromBrowser := req.Header["Origin"]; fromBrowser {
-		r.refuse(w, req, errBrowser)
+		r.refuseUnread(w, req, errBrowser)
 		return
 	}
 	r.routes.ServeHTTP(w, req)

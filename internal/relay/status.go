@@ -47,10 +47,14 @@ func (r *Relay) health(w http.ResponseWriter, _ *http.Request) {
 	})
 }
 
+// writeJSON declares the answer's length, so that it is complete once it is flushed.
 func writeJSON[T any](w http.ResponseWriter, status int, body T) {
+	text, _ := json.Marshal(body) // bodies have only strings and numbers
+	text = append(text, '\n')
 	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Content-Length", strconv.Itoa(len(text)))
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(body) // it fails only if the client has gone
+	_, _ = w.Write(text) // it fails only if the client has gone
 }
 
 // scrape needs the token, as the metrics can name tables.

@@ -21,16 +21,32 @@ import (
 const roomWait = time.Second
 
 func (r *Relay) write(w http.ResponseWriter, req *http.Request) {
-	if e := r.take(w, req); e != nil {
+	source := &endWatcher{ReadCloser: req.Body}
+	switch e := r.take(req, source); {
+	case e == nil:
+		r.metrics.count(http.StatusNoContent)
+		w.WriteHeader(http.StatusNoContent)
+	case source.ended:
 		r.refuse(w, req, e)
-		return
+	default:
+		r.refuseUnread(w, req, e)
 	}
-	r.metrics.count(http.StatusNoContent)
-	w.WriteHeader(http.StatusNoContent)
 }
 
-// take puts all rows of a request into a slot, or none.
-func (r *Relay) take(w http.ResponseWriter, req *http.Request) *refusal {
+// An endWatcher notes whether a body has been read to its end.
+type endWatcher struct {
+	io.ReadCloser
+	ended bool
+}
+
+func (e *endWatcher) Read(p []byte) (int, error) {
+	n, err := e.ReadCloser.Read(p)
+	e.ended = errors.Is(err, io.EOF)
+	return n, err
+}
+
+// take puts all rows of a request into a slot, or none. It reads the body from source.
+func (r *Relay) take(req *http.Request, source io.ReadCloser) *refusal {
 	arrived := time.Now()
 	precision, known := parse.Precision(req.URL.Query().Get("precision"))
 	encoding := strings.ToLower(req.Header.Get("Content-Encoding"))
@@ -53,7 +69,7 @@ func (r *Relay) take(w http.ResponseWriter, req *http.Request) *refusal {
 
 	received := body{budget: r.memory, length: req.ContentLength}
 	defer received.release()
-	if err := received.read(req.Context(), http.MaxBytesReader(w, req.Body, int64(r.opts.MaxBody))); err != nil {
+	if err := received.read(req.Context(), http.MaxBytesReader(nil, source, int64(r.opts.MaxBody))); err != nil {
 		return r.unreadable(err)
 	}
 	text := received.reader()
