@@ -209,3 +209,23 @@ func TestClientThatSendsAllBeforeItReadsGetsItsRefusal(t *testing.T) {
 		require.NoError(t, conn.Close())
 	}
 }
+
+func TestColumnsOfARequestAreLimited(t *testing.T) {
+	s := startWith(t, defaults())
+	var fields []string
+	for i := range 1000 {
+		fields = append(fields, fmt.Sprintf("c%d=t", i))
+	}
+	request := func(tables int) string {
+		var text strings.Builder
+		for i := range 40 {
+			fmt.Fprintf(&text, "t%d %s\n", i%tables, strings.Join(fields, ","))
+		}
+		return text.String()
+	}
+	a := s.post(request(40))
+	require.Equal(t, http.StatusRequestEntityTooLarge, a.status)
+	require.Contains(t, a.Message, "different columns")
+	require.Zero(t, s.relay.Stats().RowsPublished)
+	s.mustPost(request(2))
+}

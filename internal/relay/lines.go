@@ -18,6 +18,7 @@ import (
 // stage writes the rows of all lines to s, which holds them until it is flushed.
 func (r *Relay) stage(ctx context.Context, s *sender.Sender, lines *parse.Reader, arrived time.Time) *refusal {
 	var fields []qwp.Field
+	var columns columnSet
 	for {
 		row, err := lines.NextInto(fields)
 		if errors.Is(err, io.EOF) {
@@ -27,6 +28,9 @@ func (r *Relay) stage(ctx context.Context, s *sender.Sender, lines *parse.Reader
 			return r.badLine(err)
 		}
 		fields = row.Fields
+		if columns.add(row) > maxColumns {
+			return errColumns
+		}
 		switch at := row.Timestamp; {
 		case at.IsNull():
 			row.Timestamp = qwp.TimestampValue(arrived.UnixMicro())
@@ -42,6 +46,37 @@ func (r *Relay) stage(ctx context.Context, s *sender.Sender, lines *parse.Reader
 			return badRow(err, lines.Line())
 		}
 	}
+}
+
+// maxColumns is how many different columns a request may name, in all its tables. A column takes
+// a few bytes of a body and about a kilobyte of a batch, so --max-body alone would not bound that.
+const maxColumns = 1 << 15
+
+// A columnSet counts the different columns of a request. The zero value is empty.
+type columnSet struct {
+	seen map[column]struct{}
+	last []column // by position in a row, so that rows of one layout need no lookup
+}
+
+type column struct{ table, name string }
+
+// add notes the columns of row, and returns how many the set then has.
+func (s *columnSet) add(row qwp.Row) int {
+	if s.seen == nil {
+		s.seen = map[column]struct{}{}
+	}
+	for i := range row.Fields {
+		c := column{row.Table, row.Fields[i].Name}
+		switch {
+		case i == len(s.last):
+			s.last = append(s.last, c)
+		case s.last[i] == c:
+			continue
+		}
+		s.last[i] = c
+		s.seen[c] = struct{}{}
+	}
+	return len(s.seen)
 }
 
 // withoutRepeats keeps the first of the fields that have one name, as QuestDB does. A tag and a

@@ -23,6 +23,7 @@ var (
 	errToken   = &refusal{status: http.StatusUnauthorized, message: "the token is missing or wrong"}
 	errCrowded = &refusal{status: http.StatusServiceUnavailable, message: "too many requests at once (--max-requests)"}
 	errMemory  = &refusal{status: http.StatusServiceUnavailable, message: "too many large requests at once (--max-body)"}
+	errColumns = refusef(http.StatusRequestEntityTooLarge, "the lines name more than %d different columns; send fewer lines in a request", maxColumns)
 )
 
 func refusef(status int, format string, args ...any) *refusal { // any: the arguments of fmt.Sprintf
