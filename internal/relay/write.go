@@ -15,6 +15,7 @@ import (
 	"github.com/qferry/qferry/internal/lineproto/parse"
 	"github.com/qferry/qferry/internal/queue"
 	"github.com/qferry/qferry/internal/slot"
+	"github.com/qferry/qferry/sender"
 )
 
 // roomWait is how long a request waits for acks to make room in a full slot.
@@ -130,18 +131,30 @@ func (r *Relay) store(ctx context.Context, client string, lines *parse.Reader, a
 	if e := r.stage(ctx, s, lines, arrived); e != nil {
 		return e
 	}
+	return flush(ctx, s)
+}
 
+// flush puts the staged rows into the slot.
+func flush(ctx context.Context, s *sender.Sender) *refusal {
 	before := s.Stats().RowsPublished
-	ctx, cancel := context.WithTimeout(ctx, roomWait)
+	brief, cancel := context.WithTimeout(ctx, roomWait)
 	defer cancel()
-	err = s.Flush(ctx)
+	err := s.Flush(brief)
 	if err == nil {
 		return nil
 	}
-	if stored := s.Stats().RowsPublished - before; stored > 0 {
-		return refusef(http.StatusInternalServerError, "the disk failed after the first %d rows were stored: %v", stored, err)
+	if s.Stats().RowsPublished == before {
+		return unavailable(err)
 	}
-	return unavailable(err)
+	// The slot had room for all frames, but each also writes its new symbols to the disk. The
+	// first frames cannot be taken back, so the others wait for as long as the sender allows.
+	if queue.Temporary(err) {
+		err = s.Flush(ctx)
+	}
+	if err == nil {
+		return nil
+	}
+	return refusef(http.StatusInternalServerError, "the disk failed after the first %d rows were stored: %v", s.Stats().RowsPublished-before, err)
 }
 
 // unavailable returns the refusal for a slot that has taken nothing.

@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -187,4 +189,33 @@ func TestPresetIsImpliedAndMayBeGiven(t *testing.T) {
 			require.NoError(t, s.server.WaitRows(s.ctx, "t", 1))
 		})
 	}
+}
+
+// Each frame's new symbols are written as it enters the slot, so room for all frames is not all
+// that a request needs.
+func TestRequestThatFillsTheDiskHalfWayIsFinishedOnceThereIsRoom(t *testing.T) {
+	t.Parallel()
+	const rows = 3000
+	server, disk := newServer(t), crashfs.New()
+	s := start(t, server.Conf()+"sf_dir=/sf;", defaults(), rig.OnDisk(disk))
+	s.server = server
+	s.mustPost(lines(0, 1, 0))
+	s.drain()
+
+	var fullSince atomic.Pointer[time.Time]
+	var writes atomic.Int32
+	disk.SetHook(func(op crashfs.Op) error {
+		if op.Kind != crashfs.Write || !strings.HasSuffix(op.Path, ".symbol-dict") || writes.Add(1) == 1 { // the first frame fits
+			return nil
+		}
+		now := time.Now()
+		fullSince.CompareAndSwap(nil, &now)
+		if now.Sub(*fullSince.Load()) < 1200*time.Millisecond {
+			return syscall.ENOSPC
+		}
+		return nil
+	})
+	s.mustPost(lines(1, rows, 1000) + fmt.Sprintf("t,host=late id=%di", rows))
+	require.NotNil(t, fullSince.Load())
+	require.Equal(t, rig.Range(0, rows+1), s.ids())
 }
