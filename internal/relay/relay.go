@@ -10,6 +10,7 @@ import (
 	"crypto/sha256"
 	"crypto/subtle"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"strings"
@@ -95,7 +96,11 @@ func unattended(conf string, opts []sender.Option) (string, error) {
 	case cfg.Unattended:
 		return conf, nil
 	}
-	return strings.Replace(conf, "::", "::preset=unattended;", 1), nil
+	conf = strings.Replace(conf, "::", "::preset=unattended;", 1)
+	if _, err := config.Parse(conf, opts...); err != nil {
+		return "", fmt.Errorf("a relay has preset=unattended, and cannot have another preset: %w", err)
+	}
+	return conf, nil
 }
 
 // Stats describes the pool. It may be called after Close.

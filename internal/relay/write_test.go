@@ -171,6 +171,7 @@ func TestConnectStringsThatWouldBreakThePromises(t *testing.T) {
 		"": "needs sf_dir",
 		"sf_dir=" + t.TempDir() + ";transaction=on;": "cannot have transaction=on",
 		"nonsense=1;": "nonsense",
+		"sf_dir=" + t.TempDir() + ";preset=none;": "cannot have another preset",
 	} {
 		_, err := relay.Open(t.Context(), "http::addr=127.0.0.1:1;"+keys, defaults())
 		require.ErrorAs(t, err, &relay.ConfError{})
