@@ -7,9 +7,11 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/qferry/qferry/internal/test/rig"
@@ -103,6 +105,7 @@ func TestSlowClientHoldsUpNoOtherButTakesATurn(t *testing.T) {
 }
 
 func TestClientThatStallsOrLeavesStoresNothing(t *testing.T) {
+	t.Parallel()
 	o := defaults()
 	o.ReadTimeout = time.Second
 	s := startWith(t, o)
@@ -114,6 +117,7 @@ func TestClientThatStallsOrLeavesStoresNothing(t *testing.T) {
 }
 
 func TestBodiesShareABoundedMemory(t *testing.T) {
+	t.Parallel()
 	s := startWith(t, defaults()) // which gives them 16 MiB
 	text := lines(0, 70, 100<<10)
 	slow := []*slowClient{s.sendMost(text), s.sendMost(text)}
@@ -144,4 +148,84 @@ func TestRequestUnderWayIsFinishedBeforeTheRelayStops(t *testing.T) {
 	require.Equal(t, http.StatusNoContent, slow.finish().status)
 	<-stopped
 	require.Equal(t, rig.Range(0, 3), s.ids())
+}
+
+// A pause is an empty reader that takes its time.
+type pause time.Duration
+
+func (p pause) Read([]byte) (int, error) {
+	time.Sleep(time.Duration(p))
+	return 0, io.EOF
+}
+
+func TestBodiesThatDoNotFitTogetherTakeTurns(t *testing.T) {
+	const clients, rows = 6, 70
+	text := lines(0, rows, 100<<10)
+	cut := len(text) * 2 / 3 // so the first parts alone are more than the 16 MiB for bodies
+	for name, length := range map[string]int{"with a length": len(text), "in chunks": -1} {
+		s := startWith(t, defaults())
+		var wg sync.WaitGroup
+		for range clients {
+			body := io.MultiReader(strings.NewReader(text[:cut]), pause(100*time.Millisecond), strings.NewReader(text[cut:]))
+			req, err := http.NewRequestWithContext(s.ctx, http.MethodPost, "http://"+s.addr+"/write", body)
+			require.NoError(t, err)
+			req.ContentLength = int64(length)
+			wg.Go(func() {
+				resp, err := client.Do(req)
+				if assert.NoError(t, err, name) {
+					assert.Equal(t, http.StatusNoContent, read(t, resp).status, name)
+				}
+			})
+		}
+		wg.Wait()
+		require.EqualValues(t, clients*rows, s.relay.Stats().RowsPublished, name)
+	}
+}
+
+// Python's and Rust's clients send a whole request before they read. Were the connection closed
+// under them, they would report a network error, and try again.
+func TestClientThatSendsAllBeforeItReadsGetsItsRefusal(t *testing.T) {
+	o := defaults()
+	o.MaxBody, o.Token = 64<<10, "secret"
+	s := startWith(t, o)
+	const token = "Authorization: Bearer secret\r\n"
+	text := strings.Repeat("\n", 16<<20) // more than the sockets hold
+	whole := fmt.Sprintf("Content-Length: %d\r\n\r\n%s", len(text), text)
+	for _, c := range []struct {
+		request string
+		status  int
+	}{
+		{whole, 401},
+		{"Origin: null\r\n" + whole, 403},
+		{token + whole, 413},
+		{token + fmt.Sprintf("Transfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n0\r\n\r\n", len(text), text), 413},
+		{token + "Expect: 100-continue\r\nContent-Length: 99999\r\n\r\n", 413},
+	} {
+		conn, err := new(net.Dialer).DialContext(s.ctx, "tcp", s.addr)
+		require.NoError(t, err)
+		raw := &slowClient{scene: s, conn: conn.(*net.TCPConn), answers: bufio.NewReader(conn)}
+		raw.write("POST /write HTTP/1.1\r\nHost: relay\r\n" + c.request)
+		require.Equal(t, c.status, raw.answer().status)
+		require.NoError(t, conn.Close())
+	}
+}
+
+func TestColumnsOfARequestAreLimited(t *testing.T) {
+	s := startWith(t, defaults())
+	var fields []string
+	for i := range 1000 {
+		fields = append(fields, fmt.Sprintf("c%d=t", i))
+	}
+	request := func(tables int) string {
+		var text strings.Builder
+		for i := range 40 {
+			fmt.Fprintf(&text, "t%d %s\n", i%tables, strings.Join(fields, ","))
+		}
+		return text.String()
+	}
+	a := s.post(request(40))
+	require.Equal(t, http.StatusRequestEntityTooLarge, a.status)
+	require.Contains(t, a.Message, "different columns")
+	require.Zero(t, s.relay.Stats().RowsPublished)
+	s.mustPost(request(2))
 }

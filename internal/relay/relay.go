@@ -10,6 +10,7 @@ import (
 	"crypto/sha256"
 	"crypto/subtle"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"strings"
@@ -95,7 +96,11 @@ func unattended(conf string, opts []sender.Option) (string, error) {
 	case cfg.Unattended:
 		return conf, nil
 	}
-	return strings.Replace(conf, "::", "::preset=unattended;", 1), nil
+	conf = strings.Replace(conf, "::", "::preset=unattended;", 1)
+	if _, err := config.Parse(conf, opts...); err != nil {
+		return "", fmt.Errorf("a relay has preset=unattended, and cannot have another preset: %w", err)
+	}
+	return conf, nil
 }
 
 // Stats describes the pool. It may be called after Close.
@@ -111,7 +116,7 @@ func (r *Relay) Close(ctx context.Context) error {
 func (r *Relay) answer(w http.ResponseWriter, req *http.Request) {
 	// Any web page can make its visitor's browser post to loopback, but not without this header.
 	if _, fromBrowser := req.Header["Origin"]; fromBrowser {
-		r.refuse(w, req, errBrowser)
+		r.refuseUnread(w, req, errBrowser)
 		return
 	}
 	r.routes.ServeHTTP(w, req)

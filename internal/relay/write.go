@@ -15,22 +15,39 @@ import (
 	"github.com/qferry/qferry/internal/lineproto/parse"
 	"github.com/qferry/qferry/internal/queue"
 	"github.com/qferry/qferry/internal/slot"
+	"github.com/qferry/qferry/sender"
 )
 
 // roomWait is how long a request waits for acks to make room in a full slot.
 const roomWait = time.Second
 
 func (r *Relay) write(w http.ResponseWriter, req *http.Request) {
-	if e := r.take(w, req); e != nil {
+	source := &endWatcher{ReadCloser: req.Body}
+	switch e := r.take(req, source); {
+	case e == nil:
+		r.metrics.count(http.StatusNoContent)
+		w.WriteHeader(http.StatusNoContent)
+	case source.ended:
 		r.refuse(w, req, e)
-		return
+	default:
+		r.refuseUnread(w, req, e)
 	}
-	r.metrics.count(http.StatusNoContent)
-	w.WriteHeader(http.StatusNoContent)
 }
 
-// take puts all rows of a request into a slot, or none.
-func (r *Relay) take(w http.ResponseWriter, req *http.Request) *refusal {
+// An endWatcher notes whether a body has been read to its end.
+type endWatcher struct {
+	io.ReadCloser
+	ended bool
+}
+
+func (e *endWatcher) Read(p []byte) (int, error) {
+	n, err := e.ReadCloser.Read(p)
+	e.ended = errors.Is(err, io.EOF)
+	return n, err
+}
+
+// take puts all rows of a request into a slot, or none. It reads the body from source.
+func (r *Relay) take(req *http.Request, source io.ReadCloser) *refusal {
 	arrived := time.Now()
 	precision, known := parse.Precision(req.URL.Query().Get("precision"))
 	encoding := strings.ToLower(req.Header.Get("Content-Encoding"))
@@ -51,9 +68,9 @@ func (r *Relay) take(w http.ResponseWriter, req *http.Request) *refusal {
 		return errCrowded
 	}
 
-	received := body{budget: r.memory}
+	received := body{budget: r.memory, length: req.ContentLength}
 	defer received.release()
-	if err := received.read(req.Context(), http.MaxBytesReader(w, req.Body, int64(r.opts.MaxBody))); err != nil {
+	if err := received.read(req.Context(), http.MaxBytesReader(nil, source, int64(r.opts.MaxBody))); err != nil {
 		return r.unreadable(err)
 	}
 	text := received.reader()
@@ -114,18 +131,30 @@ func (r *Relay) store(ctx context.Context, client string, lines *parse.Reader, a
 	if e := r.stage(ctx, s, lines, arrived); e != nil {
 		return e
 	}
+	return flush(ctx, s)
+}
 
+// flush puts the staged rows into the slot.
+func flush(ctx context.Context, s *sender.Sender) *refusal {
 	before := s.Stats().RowsPublished
-	ctx, cancel := context.WithTimeout(ctx, roomWait)
+	brief, cancel := context.WithTimeout(ctx, roomWait)
 	defer cancel()
-	err = s.Flush(ctx)
+	err := s.Flush(brief)
 	if err == nil {
 		return nil
 	}
-	if stored := s.Stats().RowsPublished - before; stored > 0 {
-		return refusef(http.StatusInternalServerError, "the disk failed after the first %d rows were stored: %v", stored, err)
+	if s.Stats().RowsPublished == before {
+		return unavailable(err)
 	}
-	return unavailable(err)
+	// The slot had room for all frames, but each also writes its new symbols to the disk. The
+	// first frames cannot be taken back, so the others wait for as long as the sender allows.
+	if queue.Temporary(err) {
+		err = s.Flush(ctx)
+	}
+	if err == nil {
+		return nil
+	}
+	return refusef(http.StatusInternalServerError, "the disk failed after the first %d rows were stored: %v", s.Stats().RowsPublished-before, err)
 }
 
 // unavailable returns the refusal for a slot that has taken nothing.
