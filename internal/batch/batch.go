@@ -70,7 +70,7 @@ type Batch struct {
 	heldRows, heldSize int
 
 	tables names[table]
-	passed int64 // bytes of the frames that have ended since shed last looked
+	passed int64 // bytes of the frames that have ended, and of new names, since shed last looked
 	run    runState
 }
 
@@ -185,6 +185,7 @@ func (b *Batch) turnTo(name string) (*table, error) {
 		if len(b.tables.values) > 4*maxTables {
 			b.tables.forget(func(t *table) bool { return t.rows == 0 })
 		}
+		b.passed += nameCost
 		t = b.tables.add(name, func() *table { return new(table) })
 		t.owed += max(0, len(name)-t.nameSize)
 		t.nameSize = max(t.nameSize, len(name))

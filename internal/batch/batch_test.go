@@ -115,6 +115,16 @@ func TestMemoryIsBounded(t *testing.T) {
 				require.Equal(t, fmt.Sprint(id), row.Get("text").Text())
 			}
 		}},
+		"by names without end, in rows that are discarded": {90 << 20, func(t *testing.T, b *batch.Batch, r *batch.Row) {
+			for table := range 200 {
+				require.NoError(t, add(b, r, fmt.Sprint("t", table), func() {
+					for i := range 2000 {
+						r.Bool(fmt.Sprint("c", i), true)
+					}
+				}))
+				b.Discard(0)
+			}
+		}},
 		"by one table after another": {90 << 20, func(t *testing.T, b *batch.Batch, r *batch.Row) {
 			blob := make([]byte, 1<<20-200)
 			for i := range 110 {

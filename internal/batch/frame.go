@@ -50,9 +50,8 @@ func (b *Batch) Encode(dst []byte) []byte {
 // Pop forgets the oldest frame.
 func (b *Batch) Pop() {
 	if len(b.held) == 0 {
-		if b.restart(); b.passed > maxKept/4 {
-			b.shed()
-		}
+		b.restart()
+		b.shed()
 		return
 	}
 	b.heldRows, b.heldSize = b.heldRows-b.held[0].rows, b.heldSize-len(b.held[0].msg)
@@ -116,6 +115,7 @@ func (b *Batch) Discard(n int) {
 	b.held, b.heldRows, b.heldSize = nil, 0, 0
 	b.symbols.Truncate(n)
 	b.restart()
+	b.shed()
 }
 
 // OneFrameOfKnownSymbols reports whether the batch is a single frame that adds

@@ -161,6 +161,7 @@ func (b *Batch) column(t *table, c *cell) (*column, error) {
 		return nil, err
 	}
 	b.noteName(t, c.name)
+	b.passed += nameCost
 	return t.known.add(c.name, func() *column {
 		share := min(b.InitialSize, 4<<10)
 		b.InitialSize -= share
