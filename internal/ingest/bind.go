@@ -15,9 +15,8 @@ import (
 )
 
 var (
-	errNoTable     = errors.New("it has no " + export.TableKey + " (see --table)")
-	errUnrelated   = errors.New("it shares no column with the files before it: load it in a run of its own")
-	errManyColumns = fmt.Errorf("its columns are beyond the limit of %d in all the tables of one input", MaxColumns)
+	errNoTable   = errors.New("it has no " + export.TableKey + " (see --table)")
+	errUnrelated = errors.New("it shares no column with the files before it: load it in a run of its own")
 )
 
 // A binder finds the table of each record and the column of each cell, and adds those that are new.

@@ -137,17 +137,14 @@ func TestMemoryWithManyTextColumns(t *testing.T) {
 	assert.Less(t, heldByReader(t, text.String(), ingest.Options{Table: "t"}), int64(6<<20))
 }
 
-func TestColumnsOfAllTablesAreLimited(t *testing.T) {
+func TestManyTablesOfManyColumns(t *testing.T) {
 	var keys, text strings.Builder
-	for i := range 1999 {
+	for i := range 200 {
 		fmt.Fprintf(&keys, `,"k%d":1`, i)
 	}
-	const tables = ingest.MaxColumns / 2000
-	for i := range tables + 1 {
+	const tables = 300
+	for i := range tables {
 		fmt.Fprintf(&text, `{"_table":"t%d"%s}`+"\n", i, keys.String())
 	}
-	res := read(t, file(t, text.String()), ingest.Options{Table: "-"})
-	assert.Len(t, res.rows, tables)
-	require.Len(t, res.bad, 1)
-	assert.ErrorContains(t, res.bad[0], "in all the tables of one input")
+	assert.Len(t, read(t, file(t, text.String()), ingest.Options{Table: "-"}).clean(t), tables)
 }

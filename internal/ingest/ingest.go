@@ -36,8 +36,6 @@ const (
 	MaxLine = 8 << 20
 	// MaxTables is how many tables an input may name.
 	MaxTables = 1000
-	// MaxColumns is how many columns those may have in all. Each takes about a kilobyte.
-	MaxColumns = 50_000
 
 	// NoTimestamp is the Options.Timestamp that makes no column the designated one.
 	NoTimestamp = "none"

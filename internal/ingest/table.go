@@ -81,11 +81,8 @@ func newTable(name string, types map[string]qwp.Type, allColumns *int) *table {
 }
 
 func (t *table) add(source string) (*column, error) {
-	switch {
-	case len(t.columns) >= qwp.MaxColumns:
+	if len(t.columns) >= qwp.MaxColumns {
 		return nil, fmt.Errorf("column %s is beyond the limit of %d columns in a table", quote(source), qwp.MaxColumns)
-	case *t.allColumns >= MaxColumns:
-		return nil, errManyColumns
 	}
 	*t.allColumns++
 	c := &column{source: source, meta: source == export.TableKey || source == export.TypesKey}
