@@ -37,8 +37,8 @@ func firstLines(text string) []string {
 }
 
 // detectFormat looks for an object on one of the first lines, which lets a
-// title or a code fence stand before it, and then for line protocol.
-func detectFormat(text string) (Format, error) {
+// title or a code fence stand before it, and then for line protocol, unless the options describe CSV.
+func detectFormat(text string, opts *Options) (Format, error) {
 	if isParquet(strings.NewReader(text)) {
 		return 0, errors.New("the input is Parquet, which cannot be read from a pipe or through gzip or zstd: give the path of the file itself")
 	}
@@ -49,7 +49,8 @@ func detectFormat(text string) (Format, error) {
 			return JSON, nil
 		}
 	}
-	if isLineProtocol(lines) {
+	describesCSV := opts.Delimiter != 0 || opts.Columns != nil || opts.HeaderLine != 0
+	if !describesCSV && isLineProtocol(lines) {
 		return LineProtocol, nil
 	}
 	if strings.Contains(text[:min(len(text), 1024)], "\x00\x00") {

@@ -103,3 +103,29 @@ func TestParquetThatCannotBeRead(t *testing.T) {
 	assert.ErrorContains(t, read(t, file(t, data[:5]+strings.Repeat("\xff", 100)+data[105:]), ingest.Options{}).err, "the Parquet file cannot be read")
 	assert.Len(t, read(t, file(t, "PAR1,PAR2\n1,2\n"), ingest.Options{}).clean(t), 1)
 }
+
+func TestCSVThatLooksLikeLineProtocol(t *testing.T) {
+	for text, opts := range map[string]ingest.Options{
+		"ts,msg\n2024-01-01,a=b c=1\n2024-01-02,a=b c=2\n":        {},
+		"ts;msg\n2024-01-01;retry n=1\n2024-01-02;retry n=2\n":    {},
+		"ts;temp T=20\n2024-01-01;1\n2024-01-02;2\n":              {},
+		"2024-01-01;retry n=1\n2024-01-02;retry n=2\n":            {Columns: []string{"ts", "msg"}},
+		"ts;temp T=20\n2024-01-01;retry n=1\n2024-01-02;ok n=2\n": {Delimiter: ';'},
+	} {
+		assert.Equal(t, "2024-01-01T00:00:00 2024-01-02T00:00:00", read(t, file(t, text), opts).times(), text)
+	}
+}
+
+func TestLineProtocolWithBadLinesIsKnown(t *testing.T) {
+	for _, text := range []string{
+		"m v=1\nm v=oops\n",
+		"v=1\nm v=2\nm v=3\n",
+		"m s=\"a\nb\nc\nd\"\n",
+		"m v=1 1700000000\nnothing\nelse\n",
+		"0000\nm v=2 1700000000\nm v=3 1700000001\n",
+	} {
+		res := read(t, file(t, text), ingest.Options{})
+		require.NoError(t, res.err, text)
+		assert.Equal(t, ingest.LineProtocol, res.plan.Files[0].Format, text)
+	}
+}

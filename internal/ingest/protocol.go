@@ -32,21 +32,31 @@ func newProtocolLines(namesTable bool) *protocolLines {
 	return &protocolLines{parse.NewReader(nil, parse.Options{Influx: true, MaxLine: 2 * MaxLine}), namesTable}
 }
 
-// isLineProtocol reports whether the first of the lines, or most of them, are line protocol with a field.
+// isLineProtocol reports whether the first lines of an input are line protocol.
+//
+// A timestamp after the fields settles it. Without one, a row of CSV such as "2024-01-01;retry n=1" is
+// valid too, and so is a header such as "ts;temp T=20". So then the first record and most others must
+// have an equals sign, as even a bad line of line protocol does.
 func isLineProtocol(lines []string) bool {
 	p := newProtocolLines(false)
-	good := 0
-	for i := range lines {
-		cells, _, err := p.cut(nil, strings.Join(lines[i:], "\n"), true)
-		if err != nil || !slices.ContainsFunc(cells, isField) {
-			continue
+	var records, valid, timed, withEquals int
+	for text := strings.Join(lines, "\n"); text != ""; records++ {
+		cells, n, err := p.cut(nil, text, true)
+		if err == nil && slices.ContainsFunc(cells, isField) {
+			valid++
+			if cells[len(cells)-1].Key == export.TimestampKey {
+				timed++
+			}
 		}
-		if i == 0 {
+		if records == 0 && timed == 1 {
 			return true
 		}
-		good++
+		if strings.Contains(text[:n], "=") {
+			withEquals++
+		}
+		text = strings.TrimPrefix(text[n:], "\n")
 	}
-	return good*2 > len(lines)
+	return timed*2 > records || valid > 0 && valid*2 >= records && withEquals*2 > records && strings.Contains(lines[0], "=")
 }
 
 func isField(c split.Cell) bool { return c.Type != qwp.TypeSymbol && c.Key != export.TimestampKey }

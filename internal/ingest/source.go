@@ -87,7 +87,7 @@ func (s *source) sniff(h *head, opts *Options) (err error) {
 		return split.ErrEmpty
 	}
 	if s.format == 0 {
-		s.format, err = detectFormat(text)
+		s.format, err = detectFormat(text, opts)
 	}
 	switch s.format {
 	case JSON:
