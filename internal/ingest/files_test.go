@@ -35,13 +35,17 @@ func TestFind(t *testing.T) {
 	inFolder(t, map[string]string{
 		"d/b.csv": "x", "d/a.csv.gz": "x", "d/sub/c.csv": "x", "d/part-0": "x", "x[1].csv": "x",
 		"d/.hidden.csv": "x", "d/_SUCCESS": "", "d/b.bad.2.csv": "x", "d/README.txt": "x", "d/plot.png": "x",
+		"d/.checkpoints/b.csv": "x", "d/sub/_temporary/0/c.csv": "x",
 	})
 	for args, want := range map[string]string{
-		"d":                   "d/a.csv.gz d/b.csv d/part-0 d/sub/c.csv",
-		"d/*.csv":             "d/b.csv",
-		"d/**/*.csv":          "d/b.csv d/sub/c.csv",
-		"d/b.csv d/sub d/b.*": "d/b.csv d/sub/c.csv",
-		"x[1].csv d/plot.png": "x[1].csv d/plot.png",
+		"d":                    "d/a.csv.gz d/b.csv d/part-0 d/sub/c.csv",
+		"./d/.checkpoints/*":   "d/.checkpoints/b.csv",
+		"*/{.checkpoints,x}/*": "d/.checkpoints/b.csv",
+		"d/sub/**":             "d/sub/c.csv",
+		"d/*.csv":              "d/b.csv",
+		"d/**/*.csv":           "d/b.csv d/sub/c.csv",
+		"d/b.csv d/sub d/b.*":  "d/b.csv d/sub/c.csv",
+		"x[1].csv d/plot.png":  "x[1].csv d/plot.png",
 	} {
 		var names []string
 		for _, f := range find(t, strings.Fields(args)...).Files {

@@ -85,11 +85,22 @@ func (f *finder) addMatches(pattern string) error {
 	}
 	slices.Sort(paths)
 	for _, path := range paths {
-		if err == nil && !isAuxiliary(filepath.Base(path)) {
+		if err == nil && !hasAuxiliaryPart(path, pattern) {
 			err = f.addPath(path)
 		}
 	}
 	return err
+}
+
+// hasAuxiliaryPart reports whether a match is auxiliary, or lies in a folder that is, such as Jupyter's
+// .ipynb_checkpoints with its copies of the data. A name that the pattern spells out does not count.
+func hasAuxiliaryPart(path, pattern string) bool {
+	for name := range strings.SplitSeq(filepath.ToSlash(path), "/") {
+		if isAuxiliary(name) && !strings.Contains(pattern, name) {
+			return true
+		}
+	}
+	return false
 }
 
 // isAuxiliary reports whether a name is that of a hidden file, a marker such as _SUCCESS, or a file of bad lines.
