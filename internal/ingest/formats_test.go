@@ -1,11 +1,13 @@
 package ingest_test
 
 import (
+	"math"
 	"os"
 	"strings"
 	"testing"
 	"testing/iotest"
 
+	"github.com/parquet-go/parquet-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -128,4 +130,22 @@ func TestLineProtocolWithBadLinesIsKnown(t *testing.T) {
 		require.NoError(t, res.err, text)
 		assert.Equal(t, ingest.LineProtocol, res.plan.Files[0].Format, text)
 	}
+}
+
+func parquetOf[Row any](t *testing.T, rows ...Row) string {
+	var content strings.Builder
+	require.NoError(t, parquet.Write(&content, rows))
+	return content.String()
+}
+
+func TestParquetNumbersAtTheEdges(t *testing.T) {
+	type row struct {
+		I int32
+		L []float64
+	}
+	res := read(t, file(t, parquetOf(t, row{math.MinInt32, []float64{1.5, math.NaN()}}, row{1, []float64{math.Inf(1), math.Inf(-1)}})), ingest.Options{})
+	require.Len(t, res.clean(t), 2)
+	typ, _ := res.column("I")
+	assert.Equal(t, qwp.TypeLong, typ, "the server stores the lowest INT as null")
+	assert.Equal(t, []string{"I=-2147483648 L=[1.5,NaN]", "I=1 L=[+Inf,-Inf]"}, res.lines())
 }

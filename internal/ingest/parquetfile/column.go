@@ -7,6 +7,7 @@ import (
 	"github.com/parquet-go/parquet-go"
 
 	"github.com/qferry/qferry/internal/ingest/split"
+	"github.com/qferry/qferry/qwp"
 )
 
 // A column is a leaf of the schema.
@@ -67,7 +68,7 @@ func (c *column) scalar(v parquet.Value) split.Cell {
 // appendList appends as JSON the values of one list at the given depth, or of one element of the innermost.
 func (c *column) appendList(text []byte, values []parquet.Value, depth int) []byte {
 	if depth == len(c.lists) {
-		return split.AppendJSON(text, c.scalar(values[0]))
+		return appendElement(text, c.scalar(values[0]))
 	}
 	switch level := values[0].DefinitionLevel(); {
 	case level < c.lists[depth]-1:
@@ -85,4 +86,19 @@ func (c *column) appendList(text []byte, values []parquet.Value, depth int) []by
 		values = values[n:]
 	}
 	return append(text, ']')
+}
+
+// appendElement appends one element of a list. A float that is not finite is written as Python's JSON has it,
+// with no quotes, so that its list is still one of numbers.
+func appendElement(text []byte, c split.Cell) []byte {
+	if c.Type != qwp.TypeDouble && c.Type != qwp.TypeFloat {
+		return split.AppendJSON(text, c)
+	}
+	switch c.Text {
+	case "+Inf":
+		return append(text, "Infinity"...)
+	case "-Inf":
+		return append(text, "-Infinity"...)
+	}
+	return append(text, c.Text...)
 }

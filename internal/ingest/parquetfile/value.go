@@ -64,6 +64,9 @@ func physical(v parquet.Value) split.Cell {
 	case parquet.Boolean:
 		return split.Typed(qwp.BoolValue(v.Boolean()))
 	case parquet.Int32:
+		if v.Int32() == math.MinInt32 { // the server stores this INT as null, so its column must be a LONG
+			return split.Typed(qwp.LongValue(math.MinInt32))
+		}
 		return split.Typed(qwp.IntValue(v.Int32()))
 	case parquet.Int64:
 		return split.Typed(qwp.LongValue(v.Int64()))
