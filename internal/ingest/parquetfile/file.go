@@ -15,8 +15,11 @@ import (
 	"github.com/qferry/qferry/internal/ingest/split"
 )
 
-// valuesPerFill is about how many values are decoded at a time.
-const valuesPerFill = 4096
+// About how much is decoded at a time.
+const (
+	valuesPerFill = 4096
+	bytesPerFill  = 1 << 20 // of the cells' text
+)
 
 // A File yields rows in batches: Next until it finds none, and then Fill. It belongs to one goroutine.
 type File struct {
@@ -28,6 +31,9 @@ type File struct {
 
 	buffer []parquet.Row
 	rows   []parquet.Row // the part of buffer that Next has not yielded
+
+	// What Next has yielded since the last Fill, by which the next one is sized.
+	yieldedRows, yieldedBytes int64
 }
 
 // Open reads the file's metadata. The File must be closed.
@@ -89,6 +95,10 @@ func (f *File) Rows() int64 { return f.file.NumRows() }
 // Fill decodes more rows, or returns io.EOF.
 func (f *File) Fill() (err error) {
 	defer describe(&err)
+	// The length of rows is known only once they are read, so fills start small and at most double.
+	want := min(int64(len(f.buffer)), 2*f.yieldedRows, f.yieldedRows*bytesPerFill/max(f.yieldedBytes, 1))
+	want = max(want, 1)
+	f.yieldedRows, f.yieldedBytes = 0, 0
 	for len(f.rows) == 0 {
 		if f.group == nil {
 			if len(f.groups) == 0 {
@@ -101,7 +111,7 @@ func (f *File) Fill() (err error) {
 			f.Close()
 			continue
 		}
-		n, err := f.group.ReadRows(f.buffer[:min(int64(len(f.buffer)), f.left)])
+		n, err := f.group.ReadRows(f.buffer[:min(want, f.left)])
 		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
@@ -129,9 +139,12 @@ func (f *File) Next(cells []split.Cell) (_ []split.Cell, found bool, err error) 
 		if n == 0 {
 			return cells, false, fmt.Errorf("column %q lacks some rows", f.columns[i].name)
 		}
-		cells = append(cells, f.columns[i].cell(row[:n]))
+		cell := f.columns[i].cell(row[:n])
+		cells = append(cells, cell)
+		f.yieldedBytes += int64(len(cell.Text))
 		row = row[n:]
 	}
+	f.yieldedRows++
 	return cells, true, nil
 }
 
