@@ -152,3 +152,11 @@ func TestManyTablesOfManyColumns(t *testing.T) {
 	}
 	assert.Len(t, read(t, file(t, text.String()), ingest.Options{Table: "-"}).clean(t), tables)
 }
+
+func TestValuesInFolderNamesAreReported(t *testing.T) {
+	data := fixture(t, "int96.parquet")
+	inFolder(t, map[string]string{"d/sym=A/n=1/0.parquet": data, "d/sym=B/n=1/0.parquet": data})
+	notes := readInput(t, find(t, "d"), ingest.Options{}).allNotes()
+	assert.Equal(t, 1, strings.Count(notes, `"sym" is only in the names of folders`), notes)
+	assert.NotContains(t, notes, `"n" is only`, "the files have that column")
+}

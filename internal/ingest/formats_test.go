@@ -54,6 +54,9 @@ func TestLineProtocolTimes(t *testing.T) {
 	res := read(t, file(t, "m time=5i\n"), ingest.Options{})
 	assert.Equal(t, []string{"time=5"}, res.lines(), "a line with no timestamp gets the time of reading")
 	assert.Contains(t, res.allNotes(), "the time at which they are read")
+
+	res = read(t, file(t, "m v=1 1700000000\nm v=2 1700000001\nm v=3"), ingest.Options{})
+	assert.Contains(t, res.allNotes(), `1 of the 3 lines for table "t" have no timestamp`)
 }
 
 func fixture(t testing.TB, name string) string {

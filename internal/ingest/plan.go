@@ -3,6 +3,7 @@ package ingest
 import (
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -84,12 +85,43 @@ func (r *Reader) settle() error {
 		if err := r.decide(t); err != nil {
 			return err
 		}
+		r.noteUntimedLines(t)
 		r.plan.Tables = append(r.plan.Tables, t.plan())
 	}
+	r.notePartitionKeys(all)
 	if len(all) == 1 && isText(all[0].inferred) && r.sources[0].format == CSV && r.Delimiter == 0 && r.Columns == nil {
 		r.note("the input is read as one column of text (see --delimiter and --format)")
 	}
 	return nil
+}
+
+// noteUntimedLines tells of line protocol in which only some lines have a timestamp, as when a file is cut short.
+func (r *Reader) noteUntimedLines(t *table) {
+	if !t.ownTime || t.time == nil || t.time.source != export.TimestampKey {
+		return
+	}
+	if timed := t.time.seen.cells; timed > 0 && timed < t.records {
+		r.note("%d of the %d lines for table %s have no timestamp, and get the time at which they are read",
+			t.records-timed, t.records, quote(t.name))
+	}
+}
+
+// notePartitionKeys tells of the columns that a partitioned data set has moved out of its Parquet
+// files and into the names of their folders, such as sym=A.
+func (r *Reader) notePartitionKeys(all []*column) {
+	checked := map[string]bool{}
+	for _, s := range r.sources {
+		for folder := range strings.SplitSeq(filepath.Dir(s.Name), string(filepath.Separator)) {
+			key, _, isPartition := strings.Cut(folder, "=")
+			if s.format != Parquet || !isPartition || checked[key] {
+				continue
+			}
+			checked[key] = true
+			if !slices.ContainsFunc(all, func(c *column) bool { return c.matches(key) }) {
+				r.note("warning: %s is only in the names of folders, such as %s, and its values are not stored", quote(key), folder)
+			}
+		}
+	}
 }
 
 // checkNames refuses options that name no column, which are likely mistyped.
