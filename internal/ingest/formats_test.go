@@ -37,7 +37,7 @@ func TestLineProtocol(t *testing.T) {
 		assert.Equal(t, qwp.SymbolValue("a b"), res.rows[0].Get("host"))
 		assert.Equal(t, qwp.DoubleValue(1), res.rows[0].Get("load"), "a later line has a fraction")
 		require.Len(t, res.bad, 2)
-		assert.EqualError(t, res.bad[0], `line 8: in column "load", the value is invalid: "oops"`)
+		assert.EqualError(t, res.bad[0], `line 8: column "load": the value is invalid: "oops"`)
 		assert.Equal(t, `cpu,host=c note="open 1700000003000000000`, res.bad[1].Text)
 	}
 }

@@ -107,14 +107,7 @@ func describeProtocolError(err error) error {
 	case bad.Problem == parse.Truncated:
 		return errors.New("a quote is opened and never closed, or the line ends in a backslash")
 	}
-	text := bad.Problem.String()
-	if bad.Column != "" {
-		text = fmt.Sprintf("in column %s, %s", quote(bad.Column), text)
-	}
-	if bad.Text != "" {
-		text += ": " + quote(bad.Text)
-	}
-	return errors.New(text)
+	return errors.New(bad.Describe())
 }
 
 func (p *protocolLines) appendCells(cells []split.Cell, row qwp.Row) []split.Cell {
