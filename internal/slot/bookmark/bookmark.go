@@ -10,7 +10,7 @@ package bookmark
 import (
 	"encoding/json"
 	"fmt"
-	"path/filepath"
+	"regexp"
 
 	"github.com/qferry/qferry/internal/slot/folder"
 	"github.com/qferry/qferry/internal/vfs"
@@ -21,9 +21,12 @@ const (
 	nextName  = "next"
 )
 
+// validName matches names that any file system takes, so that no damaged note can make Settle fail.
+var validName = regexp.MustCompile(`^[a-z0-9-]{1,64}$`)
+
 // A Bookmark is one note.
 type Bookmark struct {
-	Name  string          `json:"name"` // of its file
+	Name  string          `json:"name"` // of its file: up to 64 lower-case letters, digits and hyphens
 	Value json.RawMessage `json:"value"`
 	// The frame that it came with, if any.
 	Life folder.Life `json:"life"`
@@ -55,7 +58,7 @@ func (s Store) read(name string) (*Bookmark, error) {
 		return nil, err
 	}
 	var b Bookmark
-	if json.Unmarshal(data, &b) != nil || b.Value == nil || !filepath.IsLocal(b.Name) {
+	if json.Unmarshal(data, &b) != nil || b.Value == nil || !validName.MatchString(b.Name) {
 		return &Bookmark{Value: json.RawMessage{}}, nil
 	}
 	return &b, nil
