@@ -1,11 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/qferry/qferry/cmd/qferry/internal/console"
 	"github.com/qferry/qferry/internal/config"
@@ -42,6 +45,7 @@ type journalFile struct {
 	now      entry  // with no progress
 	records  int64  // that it has
 	earlier  *entry // what another run left, or nil
+	twin     string // with no such entry: the path under which another run seems to have read it, or empty
 
 	skip           int64 // records that this run passes over
 	reached, saved ingest.Position
@@ -73,8 +77,7 @@ func (j *journal) open(ctx context.Context, in *ingest.Input, plan ingest.Plan, 
 			return err
 		}
 		path := ingest.RealPath(file.Name)
-		key := sha256.Sum256([]byte(wire.Fold(table) + "\x00" + path))
-		f := journalFile{File: file, bookmark: fmt.Sprintf("ingest-%x", key[:16]), now: entry{Path: path, Fingerprint: fingerprint}, records: plan.Files[i].Records}
+		f := journalFile{File: file, bookmark: bookmarkName(table, path), now: entry{Path: path, Fingerprint: fingerprint}, records: plan.Files[i].Records}
 		value, err := j.store.Read(f.bookmark)
 		if err != nil {
 			return err
@@ -87,12 +90,71 @@ func (j *journal) open(ctx context.Context, in *ingest.Input, plan ingest.Plan, 
 		}
 		j.files = append(j.files, f)
 	}
+	return j.findTwins(table)
+}
+
+func bookmarkName(table, path string) string {
+	key := sha256.Sum256([]byte(wire.Fold(table) + "\x00" + path))
+	return fmt.Sprintf("ingest-%x", key[:16])
+}
+
+// findTwins looks for the files that were moved, copied, compressed or unpacked after a run had read them.
+func (j *journal) findTwins(table string) error {
+	all, err := j.store.All()
+	if err != nil {
+		return err
+	}
+	byFingerprint, byPlainPath := map[string]string{}, map[string]string{}
+	for _, b := range all {
+		var e entry
+		if json.Unmarshal(b.Value, &e) == nil && b.Name == bookmarkName(table, e.Path) {
+			byFingerprint[e.Fingerprint] = e.Path
+			byPlainPath[plainPath(e.Path)] = e.Path
+		}
+	}
+	for i := range j.files {
+		if f := &j.files[i]; f.earlier == nil {
+			f.twin = cmp.Or(byFingerprint[f.now.Fingerprint], byPlainPath[plainPath(f.now.Path)])
+		}
+	}
 	return nil
+}
+
+// plainPath returns the path that a compressed file has once it is unpacked.
+func plainPath(path string) string {
+	return strings.TrimSuffix(strings.TrimSuffix(path, ".gz"), ".zst")
+}
+
+// checkTwins refuses a file that seems to have taken the place of one which an earlier run read. It is
+// not passed over, as two files can have one checksum. If the input has both, both are wanted.
+func (j *journal) checkTwins() error {
+	inInput := map[string]bool{}
+	for _, f := range j.files {
+		inInput[f.now.Path] = true
+	}
+	for _, f := range j.files {
+		if f.twin != "" && !inInput[f.twin] {
+			return fmt.Errorf("%s seems to be %s, which an earlier run has read: put it back as it was, or leave it out; "+
+				"to load all of it, do so once without --resume", f.Name, f.twin)
+		}
+	}
+	return nil
+}
+
+// warnOfTwins tells of the first file whose rows are about to be sent under a second name.
+func (j *journal) warnOfTwins(out *console.Console) {
+	if i := slices.IndexFunc(j.files, func(f journalFile) bool { return f.twin != "" }); i >= 0 {
+		out.Notef("warning: %s seems to be %s, which an earlier run has read, and a table without DEDUP keys will have its rows twice",
+			j.files[i].Name, j.files[i].twin)
+	}
 }
 
 // resume decides what to pass over, and says so.
 func (j *journal) resume(out *console.Console) error {
 	const startOver = "to load all of it again, leave out --resume"
+	if err := j.checkTwins(); err != nil {
+		return err
+	}
 	done := 0
 	for i := range j.files {
 		f := &j.files[i]
@@ -115,6 +177,7 @@ func (j *journal) resume(out *console.Console) error {
 	if done > 0 {
 		out.Notef("passing over %s that an earlier run read to the end", console.Count(done, "file"))
 	}
+	j.warnOfTwins(out)
 	return nil
 }
 

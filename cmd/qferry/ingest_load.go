@@ -55,6 +55,7 @@ func (l *load) prepare(ctx context.Context, table string) error {
 		return l.journal.resume(l.Console)
 	}
 	l.journal.warnOfRerun(l.Console)
+	l.journal.warnOfTwins(l.Console)
 	return nil
 }
 

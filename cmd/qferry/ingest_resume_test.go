@@ -1,7 +1,10 @@
 package main
 
 import (
+	"bytes"
+	"compress/gzip"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -17,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/qferry/qferry/internal/config"
+	"github.com/qferry/qferry/internal/ingest"
 	"github.com/qferry/qferry/internal/test/crashfs"
 	"github.com/qferry/qferry/qwptest"
 	"github.com/qferry/qferry/sender"
@@ -183,4 +187,38 @@ func TestKilledLoadWithoutResumeIsNotGuessedAt(t *testing.T) {
 	})
 	require.NoError(t, attemptOn(t, disk, input).err)
 	assert.ErrorContains(t, attemptOn(t, image, input, "--resume").err, "it is not known how far an earlier run without --resume got")
+}
+
+func TestFileUnderAnotherName(t *testing.T) {
+	t.Parallel()
+	input, disk := writeNumbered(t, crashRows), crashfs.New()
+	require.NoError(t, attemptOn(t, disk, input, "--resume").err)
+
+	copied := writeNumbered(t, crashRows)
+	assert.Contains(t, attemptOn(t, disk.Kill(), copied).output, "will have its rows twice")
+	ofCopy := attemptOn(t, disk.Kill(), copied, "--resume")
+	assert.ErrorContains(t, ofCopy.err, "seems to be "+ingest.RealPath(filepath.Join(input, "0.csv")))
+	assert.Empty(t, ofCopy.received)
+	assert.NoError(t, attemptOn(t, disk.Kill(), copied, "--resume", "--table", "other").err)
+
+	plain := filepath.Join(input, "1.csv")
+	text, err := os.ReadFile(plain)
+	require.NoError(t, err)
+	var packed bytes.Buffer
+	w := gzip.NewWriter(&packed)
+	_, err = w.Write(text)
+	require.NoError(t, errors.Join(err, w.Close(), os.WriteFile(plain+".gz", packed.Bytes(), 0o600), os.Remove(plain)))
+	ofPacked := attemptOn(t, disk.Kill(), input, "--resume")
+	assert.ErrorContains(t, ofPacked.err, "1.csv.gz seems to be ")
+	assert.Empty(t, ofPacked.received)
+}
+
+func TestEqualFilesOfOneLoadCanBeResumed(t *testing.T) {
+	t.Parallel()
+	first, second, disk := writeNumbered(t, crashRows), writeNumbered(t, crashRows), crashfs.New()
+	require.NoError(t, attemptOn(t, disk, first, "--resume").err)
+	both := attemptOn(t, disk, first, second, "--resume")
+	require.NoError(t, both.err)
+	assert.Contains(t, both.output, "will have its rows twice")
+	requireEachOnce(t, crashRows, both.received, "")
 }

@@ -52,6 +52,28 @@ func (s Store) Read(name string) (json.RawMessage, error) {
 	return b.Value, nil
 }
 
+// All returns the notes that count, but for damaged ones.
+func (s Store) All() ([]Bookmark, error) {
+	entries, err := s.dir.FS.List(s.dir.Path)
+	if err != nil {
+		return nil, vfs.IgnoreMissing(err)
+	}
+	var all []Bookmark
+	for _, entry := range entries {
+		if !entry.Regular || entry.Name == nextName {
+			continue
+		}
+		b, err := s.read(entry.Name)
+		if err != nil {
+			return nil, err
+		}
+		if b != nil && b.Name == entry.Name {
+			all = append(all, *b)
+		}
+	}
+	return all, nil
+}
+
 func (s Store) read(name string) (*Bookmark, error) {
 	data, err := s.dir.ReadSideFile(name)
 	if data == nil {
