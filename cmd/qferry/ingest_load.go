@@ -49,6 +49,10 @@ func (l *load) prepare(ctx context.Context, table string) error {
 	err := l.journal.open(ctx, l.in, l.reader.Plan(), table)
 	stop()
 	switch {
+	case err != nil && !l.resume && ctx.Err() == nil:
+		l.Notef("warning: cannot tell whether an earlier run has sent these rows: %v", err)
+		l.journal = nil
+		return nil
 	case err != nil:
 		return err
 	case l.resume:

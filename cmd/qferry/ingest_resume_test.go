@@ -222,3 +222,18 @@ func TestEqualFilesOfOneLoadCanBeResumed(t *testing.T) {
 	assert.Contains(t, both.output, "will have its rows twice")
 	requireEachOnce(t, crashRows, both.received, "")
 }
+
+func TestUnreadableBookmarksStopOnlyResume(t *testing.T) {
+	t.Parallel()
+	input, disk := writeNumbered(t, crashRows), crashfs.New()
+	disk.SetHook(func(op crashfs.Op) error {
+		if strings.Contains(op.Path, "ingest-") {
+			return crashfs.ErrIO
+		}
+		return nil
+	})
+	require.ErrorIs(t, attemptOn(t, disk, input, "--resume").err, crashfs.ErrIO)
+	plain := attemptOn(t, disk, input)
+	require.NoError(t, plain.err)
+	requireEachOnce(t, crashRows, plain.received, "")
+}
