@@ -107,6 +107,8 @@ func (l *load) reportStop(total sender.Stats) {
 		l.Notef("stopped before the end of the input: nothing after %s was taken", at)
 	}
 	switch {
+	case l.resume && total.RowsLost > 0:
+		l.Notef("run the same command to go on: the rows that did not get into the slot are read again")
 	case l.resume:
 		l.Notef("run the same command to go on from there")
 	case l.rows == 0 || l.in.IsPipe():

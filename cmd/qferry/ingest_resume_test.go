@@ -237,3 +237,20 @@ func TestUnreadableBookmarksStopOnlyResume(t *testing.T) {
 	require.NoError(t, plain.err)
 	requireEachOnce(t, crashRows, plain.received, "")
 }
+
+func TestResumeAfterFullSlot(t *testing.T) {
+	t.Parallel()
+	const rows = 6000
+	srv, disk := startServer(t), crashfs.New()
+	srv.Stop()
+	conf := srv.Conf() + "sf_dir=/sf;auto_flush_rows=100;sf_compact=off;sf_max_segment_bytes=16k;sf_max_total_bytes=32k;"
+	args := []string{writeNumbered(t, rows), "--table", "t", "--resume", "--conf"}
+	out, err := ingestHere(t.Context(), onDisk(disk), append(args, conf+"sf_append_deadline_millis=1;")...)
+	require.ErrorIs(t, err, sender.ErrBackpressure)
+	assert.Contains(t, out, "the rows that did not get into the slot are read again")
+
+	require.NoError(t, srv.Restart())
+	out, err = ingestHere(t.Context(), onDisk(disk), append(args, conf)...)
+	require.NoError(t, err, out)
+	requireEachOnce(t, rows, received(srv), "")
+}
