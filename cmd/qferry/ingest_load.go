@@ -49,12 +49,17 @@ func (l *load) prepare(ctx context.Context, table string) error {
 	err := l.journal.open(ctx, l.in, l.reader.Plan(), table)
 	stop()
 	switch {
+	case err != nil && !l.resume && ctx.Err() == nil:
+		l.Notef("warning: cannot tell whether an earlier run has sent these rows: %v", err)
+		l.journal = nil
+		return nil
 	case err != nil:
 		return err
 	case l.resume:
 		return l.journal.resume(l.Console)
 	}
 	l.journal.warnOfRerun(l.Console)
+	l.journal.warnOfTwins(l.Console)
 	return nil
 }
 
@@ -102,6 +107,8 @@ func (l *load) reportStop(total sender.Stats) {
 		l.Notef("stopped before the end of the input: nothing after %s was taken", at)
 	}
 	switch {
+	case l.resume && total.RowsLost > 0:
+		l.Notef("run the same command to go on: the rows that did not get into the slot are read again")
 	case l.resume:
 		l.Notef("run the same command to go on from there")
 	case l.rows == 0 || l.in.IsPipe():

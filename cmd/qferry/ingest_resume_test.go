@@ -1,7 +1,10 @@
 package main
 
 import (
+	"bytes"
+	"compress/gzip"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -17,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/qferry/qferry/internal/config"
+	"github.com/qferry/qferry/internal/ingest"
 	"github.com/qferry/qferry/internal/test/crashfs"
 	"github.com/qferry/qferry/qwptest"
 	"github.com/qferry/qferry/sender"
@@ -183,4 +187,70 @@ func TestKilledLoadWithoutResumeIsNotGuessedAt(t *testing.T) {
 	})
 	require.NoError(t, attemptOn(t, disk, input).err)
 	assert.ErrorContains(t, attemptOn(t, image, input, "--resume").err, "it is not known how far an earlier run without --resume got")
+}
+
+func TestFileUnderAnotherName(t *testing.T) {
+	t.Parallel()
+	input, disk := writeNumbered(t, crashRows), crashfs.New()
+	require.NoError(t, attemptOn(t, disk, input, "--resume").err)
+
+	copied := writeNumbered(t, crashRows)
+	assert.Contains(t, attemptOn(t, disk.Kill(), copied).output, "will have its rows twice")
+	ofCopy := attemptOn(t, disk.Kill(), copied, "--resume")
+	assert.ErrorContains(t, ofCopy.err, "seems to be "+ingest.RealPath(filepath.Join(input, "0.csv")))
+	assert.Empty(t, ofCopy.received)
+	assert.NoError(t, attemptOn(t, disk.Kill(), copied, "--resume", "--table", "other").err)
+
+	plain := filepath.Join(input, "1.csv")
+	text, err := os.ReadFile(plain)
+	require.NoError(t, err)
+	var packed bytes.Buffer
+	w := gzip.NewWriter(&packed)
+	_, err = w.Write(text)
+	require.NoError(t, errors.Join(err, w.Close(), os.WriteFile(plain+".gz", packed.Bytes(), 0o600), os.Remove(plain)))
+	ofPacked := attemptOn(t, disk.Kill(), input, "--resume")
+	assert.ErrorContains(t, ofPacked.err, "1.csv.gz seems to be ")
+	assert.Empty(t, ofPacked.received)
+}
+
+func TestEqualFilesOfOneLoadCanBeResumed(t *testing.T) {
+	t.Parallel()
+	first, second, disk := writeNumbered(t, crashRows), writeNumbered(t, crashRows), crashfs.New()
+	require.NoError(t, attemptOn(t, disk, first, "--resume").err)
+	both := attemptOn(t, disk, first, second, "--resume")
+	require.NoError(t, both.err)
+	assert.Contains(t, both.output, "will have its rows twice")
+	requireEachOnce(t, crashRows, both.received, "")
+}
+
+func TestUnreadableBookmarksStopOnlyResume(t *testing.T) {
+	t.Parallel()
+	input, disk := writeNumbered(t, crashRows), crashfs.New()
+	disk.SetHook(func(op crashfs.Op) error {
+		if strings.Contains(op.Path, "ingest-") {
+			return crashfs.ErrIO
+		}
+		return nil
+	})
+	require.ErrorIs(t, attemptOn(t, disk, input, "--resume").err, crashfs.ErrIO)
+	plain := attemptOn(t, disk, input)
+	require.NoError(t, plain.err)
+	requireEachOnce(t, crashRows, plain.received, "")
+}
+
+func TestResumeAfterFullSlot(t *testing.T) {
+	t.Parallel()
+	const rows = 6000
+	srv, disk := startServer(t), crashfs.New()
+	srv.Stop()
+	conf := srv.Conf() + "sf_dir=/sf;auto_flush_rows=100;sf_compact=off;sf_max_segment_bytes=16k;sf_max_total_bytes=32k;"
+	args := []string{writeNumbered(t, rows), "--table", "t", "--resume", "--conf"}
+	out, err := ingestHere(t.Context(), onDisk(disk), append(args, conf+"sf_append_deadline_millis=1;")...)
+	require.ErrorIs(t, err, sender.ErrBackpressure)
+	assert.Contains(t, out, "the rows that did not get into the slot are read again")
+
+	require.NoError(t, srv.Restart())
+	out, err = ingestHere(t.Context(), onDisk(disk), append(args, conf)...)
+	require.NoError(t, err, out)
+	requireEachOnce(t, rows, received(srv), "")
 }

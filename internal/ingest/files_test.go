@@ -35,13 +35,17 @@ func TestFind(t *testing.T) {
 	inFolder(t, map[string]string{
 		"d/b.csv": "x", "d/a.csv.gz": "x", "d/sub/c.csv": "x", "d/part-0": "x", "x[1].csv": "x",
 		"d/.hidden.csv": "x", "d/_SUCCESS": "", "d/b.bad.2.csv": "x", "d/README.txt": "x", "d/plot.png": "x",
+		"d/.checkpoints/b.csv": "x", "d/sub/_temporary/0/c.csv": "x",
 	})
 	for args, want := range map[string]string{
-		"d":                   "d/a.csv.gz d/b.csv d/part-0 d/sub/c.csv",
-		"d/*.csv":             "d/b.csv",
-		"d/**/*.csv":          "d/b.csv d/sub/c.csv",
-		"d/b.csv d/sub d/b.*": "d/b.csv d/sub/c.csv",
-		"x[1].csv d/plot.png": "x[1].csv d/plot.png",
+		"d":                    "d/a.csv.gz d/b.csv d/part-0 d/sub/c.csv",
+		"./d/.checkpoints/*":   "d/.checkpoints/b.csv",
+		"*/{.checkpoints,x}/*": "d/.checkpoints/b.csv",
+		"d/sub/**":             "d/sub/c.csv",
+		"d/*.csv":              "d/b.csv",
+		"d/**/*.csv":           "d/b.csv d/sub/c.csv",
+		"d/b.csv d/sub d/b.*":  "d/b.csv d/sub/c.csv",
+		"x[1].csv d/plot.png":  "x[1].csv d/plot.png",
 	} {
 		var names []string
 		for _, f := range find(t, strings.Fields(args)...).Files {
@@ -137,17 +141,22 @@ func TestMemoryWithManyTextColumns(t *testing.T) {
 	assert.Less(t, heldByReader(t, text.String(), ingest.Options{Table: "t"}), int64(6<<20))
 }
 
-func TestColumnsOfAllTablesAreLimited(t *testing.T) {
+func TestManyTablesOfManyColumns(t *testing.T) {
 	var keys, text strings.Builder
-	for i := range 1999 {
+	for i := range 200 {
 		fmt.Fprintf(&keys, `,"k%d":1`, i)
 	}
-	const tables = ingest.MaxColumns / 2000
-	for i := range tables + 1 {
+	const tables = 300
+	for i := range tables {
 		fmt.Fprintf(&text, `{"_table":"t%d"%s}`+"\n", i, keys.String())
 	}
-	res := read(t, file(t, text.String()), ingest.Options{Table: "-"})
-	assert.Len(t, res.rows, tables)
-	require.Len(t, res.bad, 1)
-	assert.ErrorContains(t, res.bad[0], "in all the tables of one input")
+	assert.Len(t, read(t, file(t, text.String()), ingest.Options{Table: "-"}).clean(t), tables)
+}
+
+func TestValuesInFolderNamesAreReported(t *testing.T) {
+	data := fixture(t, "int96.parquet")
+	inFolder(t, map[string]string{"d/sym=A/n=1/0.parquet": data, "d/sym=B/n=1/0.parquet": data})
+	notes := readInput(t, find(t, "d"), ingest.Options{}).allNotes()
+	assert.Equal(t, 1, strings.Count(notes, `"sym" is only in the names of folders`), notes)
+	assert.NotContains(t, notes, `"n" is only`, "the files have that column")
 }

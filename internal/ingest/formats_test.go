@@ -1,11 +1,13 @@
 package ingest_test
 
 import (
+	"math"
 	"os"
 	"strings"
 	"testing"
 	"testing/iotest"
 
+	"github.com/parquet-go/parquet-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -35,7 +37,7 @@ func TestLineProtocol(t *testing.T) {
 		assert.Equal(t, qwp.SymbolValue("a b"), res.rows[0].Get("host"))
 		assert.Equal(t, qwp.DoubleValue(1), res.rows[0].Get("load"), "a later line has a fraction")
 		require.Len(t, res.bad, 2)
-		assert.EqualError(t, res.bad[0], `line 8: in column "load", the value is invalid: "oops"`)
+		assert.EqualError(t, res.bad[0], `line 8: column "load": the value is invalid: "oops"`)
 		assert.Equal(t, `cpu,host=c note="open 1700000003000000000`, res.bad[1].Text)
 	}
 }
@@ -52,6 +54,9 @@ func TestLineProtocolTimes(t *testing.T) {
 	res := read(t, file(t, "m time=5i\n"), ingest.Options{})
 	assert.Equal(t, []string{"time=5"}, res.lines(), "a line with no timestamp gets the time of reading")
 	assert.Contains(t, res.allNotes(), "the time at which they are read")
+
+	res = read(t, file(t, "m v=1 1700000000\nm v=2 1700000001\nm v=3"), ingest.Options{})
+	assert.Contains(t, res.allNotes(), `1 of the 3 lines for table "t" have no timestamp`)
 }
 
 func fixture(t testing.TB, name string) string {
@@ -102,4 +107,48 @@ func TestParquetThatCannotBeRead(t *testing.T) {
 	assert.ErrorContains(t, read(t, file(t, data[:len(data)/2]), ingest.Options{}).err, "its end is missing")
 	assert.ErrorContains(t, read(t, file(t, data[:5]+strings.Repeat("\xff", 100)+data[105:]), ingest.Options{}).err, "the Parquet file cannot be read")
 	assert.Len(t, read(t, file(t, "PAR1,PAR2\n1,2\n"), ingest.Options{}).clean(t), 1)
+}
+
+func TestCSVThatLooksLikeLineProtocol(t *testing.T) {
+	for text, opts := range map[string]ingest.Options{
+		"ts,msg\n2024-01-01,a=b c=1\n2024-01-02,a=b c=2\n":        {},
+		"ts;msg\n2024-01-01;retry n=1\n2024-01-02;retry n=2\n":    {},
+		"ts;temp T=20\n2024-01-01;1\n2024-01-02;2\n":              {},
+		"2024-01-01;retry n=1\n2024-01-02;retry n=2\n":            {Columns: []string{"ts", "msg"}},
+		"ts;temp T=20\n2024-01-01;retry n=1\n2024-01-02;ok n=2\n": {Delimiter: ';'},
+	} {
+		assert.Equal(t, "2024-01-01T00:00:00 2024-01-02T00:00:00", read(t, file(t, text), opts).times(), text)
+	}
+}
+
+func TestLineProtocolWithBadLinesIsKnown(t *testing.T) {
+	for _, text := range []string{
+		"m v=1\nm v=oops\n",
+		"v=1\nm v=2\nm v=3\n",
+		"m s=\"a\nb\nc\nd\"\n",
+		"m v=1 1700000000\nnothing\nelse\n",
+		"0000\nm v=2 1700000000\nm v=3 1700000001\n",
+	} {
+		res := read(t, file(t, text), ingest.Options{})
+		require.NoError(t, res.err, text)
+		assert.Equal(t, ingest.LineProtocol, res.plan.Files[0].Format, text)
+	}
+}
+
+func parquetOf[Row any](t *testing.T, rows ...Row) string {
+	var content strings.Builder
+	require.NoError(t, parquet.Write(&content, rows))
+	return content.String()
+}
+
+func TestParquetNumbersAtTheEdges(t *testing.T) {
+	type row struct {
+		I int32
+		L []float64
+	}
+	res := read(t, file(t, parquetOf(t, row{math.MinInt32, []float64{1.5, math.NaN()}}, row{1, []float64{math.Inf(1), math.Inf(-1)}})), ingest.Options{})
+	require.Len(t, res.clean(t), 2)
+	typ, _ := res.column("I")
+	assert.Equal(t, qwp.TypeLong, typ, "the server stores the lowest INT as null")
+	assert.Equal(t, []string{"I=-2147483648 L=[1.5,NaN]", "I=1 L=[+Inf,-Inf]"}, res.lines())
 }

@@ -10,7 +10,7 @@ package bookmark
 import (
 	"encoding/json"
 	"fmt"
-	"path/filepath"
+	"regexp"
 
 	"github.com/qferry/qferry/internal/slot/folder"
 	"github.com/qferry/qferry/internal/vfs"
@@ -21,9 +21,12 @@ const (
 	nextName  = "next"
 )
 
+// validName matches names that any file system takes, so that no damaged note can make Settle fail.
+var validName = regexp.MustCompile(`^[a-z0-9-]{1,64}$`)
+
 // A Bookmark is one note.
 type Bookmark struct {
-	Name  string          `json:"name"` // of its file
+	Name  string          `json:"name"` // of its file: up to 64 lower-case letters, digits and hyphens
 	Value json.RawMessage `json:"value"`
 	// The frame that it came with, if any.
 	Life folder.Life `json:"life"`
@@ -49,13 +52,35 @@ func (s Store) Read(name string) (json.RawMessage, error) {
 	return b.Value, nil
 }
 
+// All returns the notes that count, but for damaged ones.
+func (s Store) All() ([]Bookmark, error) {
+	entries, err := s.dir.FS.List(s.dir.Path)
+	if err != nil {
+		return nil, vfs.IgnoreMissing(err)
+	}
+	var all []Bookmark
+	for _, entry := range entries {
+		if !entry.Regular || entry.Name == nextName {
+			continue
+		}
+		b, err := s.read(entry.Name)
+		if err != nil {
+			return nil, err
+		}
+		if b != nil && b.Name == entry.Name {
+			all = append(all, *b)
+		}
+	}
+	return all, nil
+}
+
 func (s Store) read(name string) (*Bookmark, error) {
 	data, err := s.dir.ReadSideFile(name)
 	if data == nil {
 		return nil, err
 	}
 	var b Bookmark
-	if json.Unmarshal(data, &b) != nil || b.Value == nil || !filepath.IsLocal(b.Name) {
+	if json.Unmarshal(data, &b) != nil || b.Value == nil || !validName.MatchString(b.Name) {
 		return &Bookmark{Value: json.RawMessage{}}, nil
 	}
 	return &b, nil
