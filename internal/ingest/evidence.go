@@ -57,6 +57,8 @@ type evidence struct {
 	lastDay       int    // for which that was looked up
 	datesOrClocks int64  // times such as 10.11.12
 	shortYears    yearSteps
+	spans         spanCount
+	byPoints      int64 // dates such as 03.04.2024, which are taken to have the day first
 	clocks        int64 // times of day with no date
 	formatted     int64 // cells that the user's format reads
 

@@ -12,6 +12,12 @@ func (e *evidence) observeTime(t *cell.Time, text string, o *observer) {
 	if t.Order == cell.EitherOrder {
 		keep(&e.eitherDate, o, text)
 	}
+	if t.DayFirstByPoints {
+		e.byPoints++
+	}
+	if t.MayBeSpan() {
+		e.spans.observe(t.Offset())
+	}
 	if t.ShortYear {
 		e.shortYears.observe(t.Day())
 		if new(cell.Time).ParseClock(text) {
@@ -93,4 +99,18 @@ func (s *yearSteps) observe(day int) {
 		s.others++
 	}
 	s.last = day
+}
+
+// spanCount counts times such as 09:00-10:00. If that is an offset, it is the same in most rows.
+type spanCount struct {
+	count, changes int64
+	lastOffset     int
+}
+
+func (s *spanCount) observe(offset int) {
+	if s.count > 0 && offset != s.lastOffset {
+		s.changes++
+	}
+	s.count++
+	s.lastOffset = offset
 }

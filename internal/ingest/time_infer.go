@@ -27,13 +27,8 @@ func (r *rules) inferTime(t *table, c *column) error {
 			return err
 		}
 	}
-	if x := e.eitherDate; x != nil && r.DateOrder == cell.NoOrder && !c.strict {
-		return fmt.Errorf("%v: %v in column %s may have the day or the month first: say which with --date-order dmy or mdy",
-			x.at, x, quote(c.source))
-	}
-	if steps := e.shortYears; steps.ofYear > steps.others && !r.orderGiven && designated {
-		return fmt.Errorf("%v: %v in column %s may start with its year: if so give --time-format, such as '%%y/%%m/%%d %%H:%%M', and if not, --date-order dmy or mdy",
-			e.first.at, e.first, quote(c.source))
+	if err := r.checkSpelling(c, designated); err != nil {
+		return err
 	}
 	if err := r.checkAbbreviation(c); err != nil {
 		return err
@@ -48,6 +43,28 @@ func (r *rules) inferTime(t *table, c *column) error {
 		r.readInZone(c, e.mayRepeat || isDigits)
 	}
 	c.inferred = timestampType(nanos)
+	return nil
+}
+
+// checkSpelling refuses a column whose values each read as a time, and as a whole may mean other times.
+func (r *rules) checkSpelling(c *column, designated bool) error {
+	e := &c.seen
+	refuse := func(x *example, doubt string) error {
+		return fmt.Errorf("%v: %v in column %s %s", x.at, x, quote(c.source), doubt)
+	}
+	monthFirst := e.orders[cell.MonthFirst]*100 > e.times || designated && r.orderGiven && r.DateOrder == cell.MonthFirst
+	switch {
+	case c.strict:
+	case e.eitherDate != nil && r.DateOrder == cell.NoOrder:
+		return refuse(e.eitherDate, "may have the day or the month first: say which with --date-order dmy or mdy")
+	case e.byPoints*100 > e.times && monthFirst:
+		return refuse(e.first, "may have the month first, which is unusual with points: give the form with --time-format, such as '%m.%d.%Y %H:%M'")
+	case designated && e.shortYears.ofYear > e.shortYears.others && !r.orderGiven:
+		return refuse(e.first, "may start with its year: if so give --time-format, such as '%y/%m/%d %H:%M', and if not, --date-order dmy or mdy")
+	case e.spans.changes > 0 && e.spans.count*10 >= e.times*9:
+		return refuse(e.first, "seems to be a span of time, not a time with an offset: store it as text with --types "+
+			typeFlag(c, qwp.TypeVarchar)+" and another --timestamp, or confirm the offset with --time-format, such as '%F %R%z'")
+	}
 	return nil
 }
 

@@ -256,3 +256,24 @@ func TestRepeatedHour(t *testing.T) {
 		assert.Len(t, read(t, file(t, text), ingest.Options{Zone: denver}).bad, c.bad, name)
 	}
 }
+
+func TestTimesThatOnlySeemReadable(t *testing.T) {
+	for text, want := range map[string]string{
+		"time,v\nJun 18 13:05:00,1":                                  "holds no times",
+		"logged,v\n18 Jun 13:05:00.123,1":                            "holds no times",
+		"time,v\n2021-06-18 09:00-10:00,1\n2021-06-18 10:00-11:00,1": "a span of time",
+		"time,v\n06.07.2021,1\n06.13.2021,1":                         "--time-format, such as '%m.%d.%Y",
+	} {
+		assert.ErrorContains(t, read(t, file(t, text), ingest.Options{}).err, want, text)
+	}
+	assert.ErrorContains(t, read(t, file(t, "time\n06.07.2021"), ingest.Options{DateOrder: cell.MonthFirst}).err, "%m.%d.%Y")
+
+	for text, want := range map[string]string{
+		"time\n18JUN21:13:05":                                  "2021-06-18T13:05:00",
+		"time\nJun 18 21 13:05":                                "2021-06-18T13:05:00",
+		"time\n2021-06-18 04:00-05:00\n2021-06-19 04:00-05:00": "2021-06-18T09:00:00 2021-06-19T09:00:00",
+		"time\n06.13.2021\n06.14.2021":                         "2021-06-13T00:00:00 2021-06-14T00:00:00",
+	} {
+		assert.Equal(t, want, read(t, file(t, text), ingest.Options{}).times(), text)
+	}
+}

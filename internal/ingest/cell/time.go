@@ -24,7 +24,9 @@ type Time struct {
 	Zoned  bool // it has an offset
 	// ShortYear means that it is three pairs of digits, of which the last was taken for the year.
 	ShortYear bool
-	Abbr      string // such as CEST, which has an offset only within a zone
+	// DayFirstByPoints means that only its points say that the day is first, as in 03.04.2024.
+	DayFirstByPoints bool
+	Abbr             string // such as CEST, which has an offset only within a zone
 
 	year, month, day  int
 	hour, minute, sec int
@@ -132,7 +134,7 @@ func (t *Time) date(s string) (string, bool) {
 		if i := strings.LastIndexByte(s, ' '); i > 2 && s[2] == ':' { // C's ctime has the year last
 			s = s[i+1:] + " " + s[:i]
 		}
-		return t.lastYear(s, true)
+		return t.lastYear(s, !startsWithHour(s))
 	}
 	first, size, s := number(s, 8)
 	if size == 8 && strings.HasPrefix(s, "T") {
@@ -153,7 +155,8 @@ func (t *Time) date(s string) (string, bool) {
 			return rest, true
 		}
 		t.day = first
-		return t.lastYear(skipMarks(rest), true)
+		year := skipMarks(rest)
+		return t.lastYear(year, !strings.Contains(rest[:len(rest)-len(year)], " ") || !startsWithHour(year))
 	}
 	mark := s[0]
 	second, secondSize, s := number(s[1:], 2)
@@ -167,7 +170,9 @@ func (t *Time) date(s string) (string, bool) {
 	}
 	t.day, t.month = first, second
 	switch {
-	case mark == '.' && second <= 12, first == second: // no country puts the month first with points
+	case first == second:
+	case mark == '.' && second <= 12: // no country puts the month first with points
+		t.DayFirstByPoints = first <= 12
 	case second > 12:
 		t.day, t.month, t.Order = second, first, MonthFirst
 	case first > 12:
@@ -179,6 +184,9 @@ func (t *Time) date(s string) (string, bool) {
 	// 1.2.24 may be a version, and 24-01-02 may start with its year.
 	return t.lastYear(s[1:], mark == '/' || mark == '.' && size == 2 && secondSize == 2)
 }
+
+// startsWithHour is true where a log that writes no year, as in Jun 18 13:05:00, has its time of day.
+func startsWithHour(s string) bool { return len(s) > 2 && s[2] == ':' }
 
 func (t *Time) lastYear(s string, mayBeShort bool) (string, bool) {
 	year, size, rest := number(s, 4)
@@ -299,3 +307,13 @@ func (t *Time) valid() bool {
 
 // Year returns the year as written.
 func (t *Time) Year() int { return t.year }
+
+// Offset returns the seconds east of UTC that were written.
+func (t *Time) Offset() int { return t.offset }
+
+// MayBeSpan reports whether what was read as an offset may be the end of a span of up to an hour,
+// as in 09:00-10:00.
+func (t *Time) MayBeSpan() bool {
+	length := -t.offset - (t.hour*3600 + t.minute*60)
+	return length > 0 && length <= 3600
+}
