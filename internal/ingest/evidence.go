@@ -40,6 +40,7 @@ type evidence struct {
 	beyondLong   bool
 	whole, scale int              // the most digits before and after the mark
 	epochs       [Nanos + 1]int64 // numbers that are likely times, by unit
+	rounded      int64            // large numbers with few digits, such as 2.01806E+11
 
 	fits                      []calendarFit // of numbers such as 20240425
 	sizes                     uint32        // a bit for each count of digits that has its fits
@@ -229,6 +230,9 @@ func (e *evidence) observeNumber(n *cell.Number, c *split.Cell, o *observer) {
 		return
 	}
 	e.epochs[likelyUnit(n)]++
+	if n.Exp > 0 && len(n.Int)+len(n.Frac) <= 6 {
+		e.rounded++
+	}
 	if !n.Neg && n.Exp == 0 && (n.Frac == "" || n.Frac == "0") && len(n.Int) <= 18 {
 		number, _ := n.Int64(0)
 		e.observeDigits(n.Int, number)

@@ -2,6 +2,7 @@ package ingest
 
 import (
 	"fmt"
+	"math"
 	"strings"
 
 	"github.com/qferry/qferry/internal/ingest/cell"
@@ -11,13 +12,15 @@ import (
 type calendarForm struct {
 	pattern string
 	size    int
-	usual   bool // the year is in full and first; the others are never chosen, only suspected
+	usual   bool // the others are never chosen, only suspected
 	parse   cell.Format
 }
 
 var calendarForms = []calendarForm{
-	newForm("%Y%m%d", 8), newForm("%Y%m%d%H", 10), newForm("%Y%m%d%H%M", 12),
-	newForm("%Y%m%d%H%M%S", 14), newForm("%Y%m%d%H%M%S%f", 17),
+	usualForm("%Y%m%d", 8), usualForm("%Y%m%d%H", 10), usualForm("%Y%m%d%H%M", 12),
+	usualForm("%Y%m%d%H%M%S", 14), usualForm("%Y%m%d%H%M%S%f", 17),
+	newForm("%Y%m%d%H%M%S%f", 15), newForm("%Y%m%d%H%M%S%f", 16), newForm("%Y%m%d%H%M%S%f", 18),
+	newForm("%Y%j%H", 9), newForm("%Y%j%H%M%S", 13),
 	newForm("%y%m%d%H%M", 10), newForm("%d%m%Y%H", 10), newForm("%m%d%Y%H", 10),
 	newForm("%y%m%d%H%M%S", 12), newForm("%d%m%Y%H%M", 12), newForm("%m%d%Y%H%M", 12),
 	newForm("%y%m%d%H%M%S%f", 15),
@@ -32,7 +35,13 @@ func newForm(pattern string, size int) calendarForm {
 		s = strings.TrimSuffix(s, ".0") // as a data frame writes whole numbers beside nulls
 		return len(s) == size && format(t, s) && t.Year() >= 1900 && t.Year() < 2100
 	}
-	return calendarForm{pattern: pattern, size: size, usual: strings.HasPrefix(pattern, "%Y"), parse: parse}
+	return calendarForm{pattern: pattern, size: size, parse: parse}
+}
+
+func usualForm(pattern string, size int) calendarForm {
+	form := newForm(pattern, size)
+	form.usual = true
+	return form
 }
 
 // A calendarFit is how well the numbers of a column read in one calendarForm.
@@ -155,9 +164,43 @@ func (r *rules) readNumbers(c *column) error {
 			return ambiguous(c, fit.form.pattern, unit)
 		}
 	}
+	if doubt := e.doubtOfEpoch(); doubt != "" {
+		return fmt.Errorf("%v: %v in column %s %s; --epoch-unit %s reads it as %v all the same",
+			e.first.at, e.first, quote(c.source), doubt, unit.flag(), unit)
+	}
 	c.epoch = unit
 	r.note("column %s is read as %v (see --epoch-unit)", quote(c.source), unit)
 	return nil
+}
+
+// doubtOfEpoch says why numbers of the right size may still be no count from 1970, or returns "".
+func (e *evidence) doubtOfEpoch() string {
+	switch {
+	case e.largely(e.rounded):
+		return "has lost digits, as when a spreadsheet saves a long number"
+	case e.numbers(0) > 0 && e.times == 0 && e.firstYear() > 2060:
+		return "would be after 2060, and may count from another year, such as 1900 or 1904"
+	}
+	return ""
+}
+
+// firstYear returns about the year of the column's first value, or 0 if that is no time.
+func (e *evidence) firstYear() int {
+	const secondsPerYear = 365.25 * 24 * 3600
+	var (
+		t cell.Time
+		n cell.Number
+	)
+	fit := e.calendar()
+	switch {
+	case e.first == nil:
+	case t.Parse(e.first.text), fit != nil && fit.form.parse(&t, e.first.text):
+		return t.Year()
+	case n.Parse(e.first.text) && likelyUnit(&n) != 0:
+		count, _ := n.Float(64)
+		return 1970 + int(count/math.Pow10(likelyUnit(&n).digits())/secondsPerYear)
+	}
+	return 0
 }
 
 func ambiguous(c *column, format string, unit EpochUnit) error {
@@ -195,12 +238,12 @@ func (e *evidence) epochUnit() EpochUnit {
 	return best
 }
 
-// isOutlier reports whether a number would be decades from the column's other times in the unit
-// that the user gave, and among them in another. A column that reaches back to 1970 has none.
+// isOutlier reports whether a number has too many or too few digits to be near the column's other
+// times, in the unit that the user gave. A column that reaches back to 1970 has none.
 func (e *evidence) isOutlier(n *cell.Number, given EpochUnit) bool {
-	likely := likelyUnit(n)
-	if likely == 0 || likely == given {
+	if whole, _ := n.Size(); whole < 9 || n.Neg || likelyUnit(n) == given {
 		return false
 	}
-	return e.epochs[given]+e.times > 0 && e.epochs[0] == 0
+	reachesBack := e.epochs[0] > 1+e.cells/100 // more than strays are in no likely unit
+	return e.epochs[given]+e.times > 0 && !reachesBack
 }

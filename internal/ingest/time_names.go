@@ -48,6 +48,8 @@ var partNames = map[part][]string{
 
 var (
 	timeNames = strings.Fields("ts time datetime eventtime epoch unixtime zeitstempel zeitpunkt datumzeit datumuhrzeit horodatage dateheure fechahora datahora dataora")
+	// hintNames suggest a time only as a whole name: created does, and created_by does not.
+	hintNames = strings.Fields("dt unix created when")
 	// qualifiers end a name without changing what it stands for.
 	qualifiers = strings.Fields("utc ms us ns millis micros nanos gmt local")
 )
@@ -111,7 +113,7 @@ func (c *column) rank() rank {
 		return rankDate
 	case strings.HasSuffix(name, "timestamp") || strings.HasSuffix(name, "time") || strings.HasSuffix(c.source, "_at"):
 		return rankSuffix
-	case slices.ContainsFunc(words(c.source), hintsAtTime):
+	case slices.Contains(hintNames, name), slices.ContainsFunc(words(c.source), hintsAtTime):
 		return rankHint
 	}
 	return rankAny

@@ -277,3 +277,27 @@ func TestTimesThatOnlySeemReadable(t *testing.T) {
 		assert.Equal(t, want, read(t, file(t, text), ingest.Options{}).times(), text)
 	}
 }
+
+func TestCountsThatMayNotBeFrom1970(t *testing.T) {
+	for values, want := range map[string]string{
+		"2021061813050012\n2021061813050013": "--time-format %Y%m%d%H%M%S%f,",
+		"202106181305001":                    "--time-format %Y%m%d%H%M%S%f,",
+		"202106181305001234":                 "--time-format %Y%m%d%H%M%S%f,",
+		"2021169130500\n2021169130600":       "--time-format %Y%j%H%M%S,",
+		"202116913\n202116914":               "--time-format %Y%j%H,",
+		"2.01806E+11\n2.01806E+11":           "has lost digits",
+		"1.624E+12\n1.62401E+12":             "has lost digits",
+		"3913056000.5\n3913056001.5":         "may count from another year",
+	} {
+		assert.ErrorContains(t, read(t, file(t, "ts\n"+values), ingest.Options{}).err, want, values)
+	}
+	assert.Len(t, read(t, file(t, "ts\n1.624e9\n1.624000001e9\n1.624000002e9"), ingest.Options{}).clean(t), 3)
+	assert.Len(t, read(t, file(t, "ts\n3913056000"), ingest.Options{EpochUnit: ingest.Seconds}).clean(t), 1)
+
+	for _, name := range []string{"dt", "unix", "Created"} {
+		assert.Equal(t, "2021-06-18T07:06:40", read(t, file(t, name+",v\n1624000000,1"), ingest.Options{}).times(), name)
+	}
+
+	res := read(t, file(t, "ts\n1624000000000\n1624000001\n1624000002000\n16240000030\n"), ingest.Options{EpochUnit: ingest.Millis})
+	assert.Equal(t, "2021-06-18T07:06:40 2021-06-18T07:06:42", res.times(), "one stray does not excuse another")
+}

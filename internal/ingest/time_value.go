@@ -110,7 +110,7 @@ func (r *rules) epoch(c *column, typ qwp.Type, text string) (qwp.Value, *misfit)
 	from := r.EpochUnit
 	switch {
 	case from != 0 && c.seen.isOutlier(&n, from):
-		return qwp.Value{}, &misfit{problem: fmt.Sprintf("seems to be in %v, and would be decades off in the unit of --epoch-unit", likelyUnit(&n))}
+		return qwp.Value{}, &misfit{problem: "seems to be in another unit, and would be decades off in that of --epoch-unit"}
 	case from != 0:
 	case c.declared != 0:
 		from = unit
