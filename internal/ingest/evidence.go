@@ -39,6 +39,7 @@ type evidence struct {
 	inexact      bool              // some do not fit a DOUBLE
 	beyondLong   bool
 	whole, scale int              // the most digits before and after the mark
+	wholeCounts  [8]int64         // numbers, by their digits before the mark; the last is for 7 or more
 	epochs       [Nanos + 1]int64 // numbers that are likely times, by unit
 	rounded      int64            // large numbers with few digits, such as 2.01806E+11
 
@@ -139,7 +140,7 @@ func (e *evidence) observeStated(typ qwp.Type) {
 
 // observeSimple takes in a result of cell.Simple.
 func (e *evidence) observeSimple(text string, v int64, whole, scale int) {
-	e.whole, e.scale = max(e.whole, whole), max(e.scale, scale)
+	e.observeSize(whole, scale)
 	if scale > 0 {
 		e.forms[cell.Point]++
 		e.real = true
@@ -150,6 +151,23 @@ func (e *evidence) observeSimple(text string, v int64, whole, scale int) {
 		e.epochs[unitOfSize(whole)]++
 		e.observeDigits(text, v)
 	}
+}
+
+func (e *evidence) observeSize(whole, scale int) {
+	e.whole, e.scale = max(e.whole, whole), max(e.scale, scale)
+	e.wholeCounts[min(whole, len(e.wholeCounts)-1)]++
+}
+
+// usualWhole is e.whole without the few strays, such as -999 among hours, that mostly allows.
+func (e *evidence) usualWhole() int {
+	var numbers int64
+	for whole, count := range e.wholeCounts[:len(e.wholeCounts)-1] {
+		numbers += count
+		if (e.numbers(0)-numbers)*100 <= e.cells {
+			return whole
+		}
+	}
+	return e.whole
 }
 
 func (e *evidence) observeAny(c *split.Cell, o *observer) {
@@ -223,7 +241,7 @@ func (e *evidence) observeNumber(n *cell.Number, c *split.Cell, o *observer) {
 		return
 	}
 	whole, scale := n.Size()
-	e.whole, e.scale = max(e.whole, whole), max(e.scale, scale)
+	e.observeSize(whole, scale)
 	e.real = e.real || n.Real
 	e.inexact = e.inexact || !n.FitsDouble()
 	if whole < 8 {
@@ -301,5 +319,5 @@ func (e *evidence) largely(n int64) bool {
 // isSmallInteger reports whether the column holds whole numbers of up to so many digits, or those with .0 after them.
 func (e *evidence) isSmallInteger(digits int) bool {
 	whole := !e.real || e.scale <= 1 && e.first != nil && (e.scale == 0 || strings.HasSuffix(e.first.text, ".0"))
-	return e.largely(e.numbers(0)) && whole && e.whole <= digits
+	return e.largely(e.numbers(0)) && whole && e.usualWhole() <= digits
 }

@@ -131,7 +131,8 @@ func (r *rules) findClock(t *table, date *column, taken []*column) ([]*column, e
 			continue
 		}
 		// Digits are a time of day if they have its full width. Others may be a duration.
-		fullWidth := e.largely(e.numbers(0)) && len(e.first.text) == e.whole && (e.whole == 4 || e.whole == 6)
+		width := e.usualWhole()
+		fullWidth := e.largely(e.numbers(0)) && len(e.first.text) == width && (width == 4 || width == 6)
 		if fullWidth || r.TimeFormat != nil {
 			return []*column{c}, nil
 		}
@@ -168,7 +169,9 @@ func (t *table) partsFrom(first, last part, taken []*column) []*column {
 	for p := first; p <= last; p++ {
 		i := slices.IndexFunc(t.columns, func(c *column) bool {
 			isMinimum := hasMax && plainName(c.source) == "min"
-			return c.given == 0 && c.namedAs(p) && c.seen.fitsPart(p) && !isMinimum && !slices.Contains(taken, c) && !slices.Contains(parts, c)
+			// Under its full name a minute counts whatever it holds, as an error is better than whole hours.
+			fits := c.seen.fitsPart(p) || p == partMinute && plainName(c.source) == "minute" && c.seen.numbers(0) > 0
+			return c.given == 0 && c.namedAs(p) && fits && !isMinimum && !slices.Contains(taken, c) && !slices.Contains(parts, c)
 		})
 		if i < 0 {
 			break
@@ -182,11 +185,11 @@ func (t *table) partsFrom(first, last part, taken []*column) []*column {
 func (e *evidence) fitsPart(p part) bool {
 	switch p {
 	case partYear:
-		return e.isSmallInteger(4) && e.whole%2 == 0
+		return e.isSmallInteger(4) && e.usualWhole()%2 == 0
 	case partMonth:
 		return e.isSmallInteger(2) || e.word != nil && new(cell.Time).SetDate("2000", e.word.text, "1")
 	case partSecond:
-		return e.largely(e.numbers(0)) && e.whole <= 2
+		return e.largely(e.numbers(0)) && e.usualWhole() <= 2
 	case partMilli:
 		return e.isSmallInteger(3)
 	}
@@ -207,7 +210,10 @@ func (r *rules) join(t *table, columns []*column) error {
 	}
 	clocks := columns[j.dates:]
 	if len(clocks) == 1 && clocks[0].seen.largely(clocks[0].seen.numbers(0)) {
-		j.clockWidth = [...]int{2, 2, 2, 4, 4, 6, 6, 9}[min(clocks[0].seen.whole, 7)]
+		j.clockWidth = [...]int{2, 2, 2, 4, 4, 6, 6, 9}[min(clocks[0].seen.usualWhole(), 7)]
+		if r.TimeFormat == nil {
+			r.note("column %s is read as times of day written as %s (see --time-format)", quote(clocks[0].source), "HHMMSSfff"[:j.clockWidth])
+		}
 	}
 	skipsMonth := j.inParts && j.dates > 1 && !columns[1].namedAs(partMonth) && (columns[1].hasWord(partDay) || plainName(columns[1].source) == "doy")
 	if r.TimeFormat == nil && (len(clocks) > 4 || j.inParts && j.dates < 3 && len(clocks) > 0 || skipsMonth) {
@@ -225,7 +231,11 @@ func (r *rules) join(t *table, columns []*column) error {
 // If not, it only puts a time of day last.
 func inOrderOfWriting(columns []*column) []*column {
 	var sorted []*column
+	hasDate := slices.ContainsFunc(columns, func(c *column) bool { return c.seen.isDateOnly() })
 	for p := partDate; p <= partMilli; p++ {
+		if p == partMonth && hasDate { // so that mm is the minute
+			continue
+		}
 		i := slices.IndexFunc(columns, func(c *column) bool { return c.namedAs(p) && !slices.Contains(sorted, c) })
 		if i >= 0 {
 			sorted = append(sorted, columns[i])

@@ -41,9 +41,9 @@ var partNames = map[part][]string{
 	partDay:    strings.Fields("day dayofmonth dy da dd tag jour día dia giorno dag dzień день 日 일"),
 	partClock:  strings.Fields("time timeofday zeit uhrzeit heure hora ora orario horário tijd tid klockslag klokkeslett czas godzina čas aika klo saat время 时间 時間 时刻 時刻 시간 시각 hhmm hhmmss hrmn"),
 	partHour:   strings.Fields("hour hr hh stunde heure hora ora uur godzina timme час 时 時 시"),
-	partMinute: strings.Fields("minute min mn mi mm minuto minuut minuta minut минута 分 분"),
-	partSecond: strings.Fields("second sec ss sekunde seconde segundo secondo sekunda sekund секунда 秒 초"),
-	partMilli:  strings.Fields("millisecond msec millis ms"),
+	partMinute: strings.Fields("minute minutes min mn mi mm minuto minuut minuta minut минута 分 분"),
+	partSecond: strings.Fields("second seconds sec ss sekunde seconde segundo secondo sekunda sekund секунда 秒 초"),
+	partMilli:  strings.Fields("millisecond milliseconds msec millis ms"),
 }
 
 var (

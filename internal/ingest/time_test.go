@@ -41,6 +41,10 @@ func TestJoinedTimes(t *testing.T) {
 		{text: "trade_date,trade_time,v\n2021-06-18 00:00:00,13:05:00.000000001,1", want: at + ".000000001"},
 		{text: "date,timestamp,v\n2021-06-18,15:05:00+02:00,1", want: at},
 		{text: "date,hour,minute,v\n2021-06-18,13,5,1", want: at},
+		{text: "date,hh,mm,v\n2021-06-18,13,5,1", want: at},
+		{text: "date,hh,mm,v\n2021-06-18,13,5,1", timestamp: "mm,hh,date", want: at},
+		{text: "day,hh,mm,v\n2021-06-18,13,5,1", want: at},
+		{text: "year,month,day,hour,minutes,seconds,v\n2021,6,18,13,5,7,1", want: "2021-06-18T13:05:07"},
 		{text: "date,hour,v\n2021-06-18,13,1", want: "2021-06-18T13:00:00"},
 		{text: "Jahr,Monat,Tag,Stunde,Minute,v\n2021,6,18,13,5,1", want: at},
 		{text: "day,month,year,time,v\n18,Jun,2021,13:05,1", want: at},
@@ -300,4 +304,22 @@ func TestCountsThatMayNotBeFrom1970(t *testing.T) {
 
 	res := read(t, file(t, "ts\n1624000000000\n1624000001\n1624000002000\n16240000030\n"), ingest.Options{EpochUnit: ingest.Millis})
 	assert.Equal(t, "2021-06-18T07:06:40 2021-06-18T07:06:42", res.times(), "one stray does not excuse another")
+}
+
+func TestJoinedTimeWithStray(t *testing.T) {
+	for _, c := range []struct{ header, row, stray, timestamp, want string }{
+		{"date,hour", "2024-01-01,10", "2024-01-01,-999", "date,hour", "2024-01-01T10:00:00"},
+		{"date,hour", "2024-01-01,10", "2024-01-01,999", "", "2024-01-01T10:00:00"},
+		{"date,time", "2024-01-01,1005", "2024-01-01,99999", "date,time", "2024-01-01T10:05:00"},
+		{"date,time", "2024-01-01,1005", "2024-01-01,99999", "", "2024-01-01T10:05:00"},
+		{"year,month,day,hour,minute", "2024,1,1,10,5", "2024,1,1,10,999", "", "2024-01-01T10:05:00"},
+		{"year,month,day", "2024,1,1", "2024,1,-999", "", "2024-01-01T00:00:00"},
+	} {
+		res := read(t, file(t, c.header+"\n"+strings.Repeat(c.row+"\n", 200)+c.stray), ingest.Options{Timestamp: c.timestamp})
+		if assert.NoError(t, res.err, c) {
+			assert.Len(t, res.bad, 1, c)
+			assert.Equal(t, []string{c.want}, slices.Compact(strings.Fields(res.times())), c)
+		}
+	}
+	assert.Error(t, read(t, file(t, "date,hour,minute\n2024-01-01,10,5\n2024-01-01,10,999"), ingest.Options{}).err, "the minutes are not left out")
 }
