@@ -54,7 +54,10 @@ type evidence struct {
 	timeDigits    int    // the most written after the second
 	subMicro      bool   // some time needs nanoseconds
 	lastTime      string // in ISO 8601 with Z or no zone, and no finer than is known to be needed
-	pastMidnight  bool   // some time is more than a date
+	lastIsDate    bool   // lastTime is a midnight
+	midnights     int64  // times that are no more than a date
+	day           int    // of the last time that was parsed
+	days          int64  // runs of times on one day
 	mayRepeat     bool   // some time is near a day on which the user's zone sets its clocks back
 	lastDay       int    // for which that was looked up
 	datesOrClocks int64  // times such as 10.11.12
@@ -105,6 +108,9 @@ func (e *evidence) observe(c *split.Cell, o *observer) {
 	text := c.Text
 	if len(text) == len(e.lastTime) && e.isLikeLastTime(text) {
 		e.times++
+		if e.lastIsDate {
+			e.midnights++
+		}
 		return
 	}
 	if text != "" && text[0] <= '9' && c.Kind != split.String {

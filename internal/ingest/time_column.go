@@ -29,6 +29,9 @@ func (r *rules) findTime(t *table) (err error) {
 		return err
 	}
 	t.time, err = r.likeliestTime(t)
+	if err == nil && t.time != nil {
+		err = t.refuseClockAsTime()
+	}
 	switch {
 	case err != nil:
 		return err
@@ -40,6 +43,9 @@ func (r *rules) findTime(t *table) (err error) {
 	}
 	found, err := r.joinParts(t)
 	if found || err != nil {
+		return err
+	}
+	if err := t.refuseLikelyParts(); err != nil {
 		return err
 	}
 	return r.refuseUnreadable(t)

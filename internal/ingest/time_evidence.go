@@ -27,15 +27,23 @@ func (e *evidence) observeTime(t *cell.Time, text string, o *observer) {
 	e.observeInstant(t, text, o)
 	last := text[len(text)-1]
 	iso := text[4] == '-' && (last == 'Z' || !t.Zoned && last-'0' <= 9)
-	if iso && len(text) > len("2006-01-02") && (e.subMicro || t.Digits <= 6) && e.times%16 == 1 { // not each, as days in no order would cost a copy for every cell
-		e.lastTime = strings.Clone(text)
+	// Times like lastTime are counted unread, so a stray among dates must not become it.
+	typical := t.Midnight() || e.times > 1 && e.midnights*2 < e.times
+	if iso && typical && len(text) > len("2006-01-02") && (e.subMicro || t.Digits <= 6) && e.times%16 == 1 { // not each, as days in no order would cost a copy for every cell
+		e.lastTime, e.lastIsDate = strings.Clone(text), t.Midnight()
 	}
 }
 
 // observeInstant notes what any time shows, however it is written.
 func (e *evidence) observeInstant(t *cell.Time, text string, o *observer) {
 	e.before1970 = e.before1970 || t.Year() < 1970
-	e.pastMidnight = e.pastMidnight || !t.Midnight()
+	if t.Midnight() {
+		e.midnights++
+	}
+	if t.Day() != e.day {
+		e.day = t.Day()
+		e.days++
+	}
 	e.timeDigits = max(e.timeDigits, t.Digits)
 	e.subMicro = e.subMicro || t.Nanos%1000 != 0
 	switch zone := o.options.Zone; {
@@ -70,16 +78,24 @@ func (e *evidence) isLikeLastTime(text string) bool {
 	const day = len("2006-01-02")
 	last, end := e.lastTime, len(text)-1
 	return last != "" && text[:day] == last[:day] && (text[end] == last[end] || text[end]-'0' <= 9 && last[end] != 'Z') &&
-		(e.pastMidnight || text == last)
+		(!e.lastIsDate || text == last)
 }
 
 // isDateOnly reports whether the column holds dates with no time of day.
 func (e *evidence) isDateOnly() bool {
 	if e.times+e.formatted > 0 {
-		return !e.pastMidnight
+		return e.midnights == e.times+e.formatted
 	}
 	fit := e.calendar()
 	return fit != nil && fit.form.size == len("20060102")
+}
+
+// repeatsDays reports whether a column of dates has the same one in successive rows.
+func (e *evidence) repeatsDays() bool {
+	if fit := e.calendar(); fit != nil {
+		return fit.changes+1 < fit.hits
+	}
+	return e.days < e.times+e.formatted
 }
 
 // yearSteps follows dates such as 21/06/18. If it is mostly their last part that changes from row to row,

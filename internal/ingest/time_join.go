@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/qferry/qferry/internal/ingest/cell"
@@ -81,28 +82,54 @@ func (c *column) fitAsClock(date *column) int {
 func (r *rules) joinClock(t *table) error {
 	date := t.time
 	if !date.seen.isDateOnly() {
-		return t.refuseClockAsEpoch()
+		// A stray with a time of day among the dates must not leave all the others at midnight.
+		if clocks := t.clockColumns(date); date.seen.largely(date.seen.midnights) && len(clocks) > 0 && clocks[0].fitAsClock(date) > 1 {
+			return unsureOfClock(date, clocks[0])
+		}
+		return nil
 	}
 	clocks, err := r.findClock(t, date, nil)
 	if err != nil || clocks == nil {
 		return err
 	}
+	if parts := t.partsFrom(partYear, partDay, nil); len(parts) == 3 && date.rank() < rankDate {
+		return fmt.Errorf("the date may be in column %s or in parts: say which with --timestamp %s, or --timestamp %s",
+			quote(date.source), listFlag(append(parts, clocks...)...), listFlag(append([]*column{date}, clocks...)...))
+	}
 	return r.joinAndTell(t, append([]*column{date}, clocks...))
 }
 
 func (r *rules) joinAndTell(t *table, columns []*column) error {
+	for _, c := range t.columns {
+		if x := c.seen.first; x != nil && c.mayBeTime() && (strings.EqualFold(x.text, "AM") || strings.EqualFold(x.text, "PM")) && lacksHalfOfDay(columns) {
+			return fmt.Errorf("column %s may say which half of the day is meant: if so give --timestamp %s with a --time-format such as '%%F %%I:%%M %%p', "+
+				"and if not, --timestamp %s", quote(c.source), listFlag(append(slices.Clone(columns), c)...), listFlag(columns...))
+		}
+	}
 	r.note("columns %s are joined into the timestamp (see --timestamp)", listFlag(columns...))
 	return r.join(t, columns)
 }
 
-// refuseClockAsEpoch refuses nine digits beside a column of dates: they may be 130509123, for 13:05:09.123.
-func (t *table) refuseClockAsEpoch() error {
+// lacksHalfOfDay reports whether the columns of a joined time end in a time of day that has no AM or PM of its own.
+func lacksHalfOfDay(columns []*column) bool {
+	last := columns[len(columns)-1]
+	return !last.namedAs(partDay) && !strings.ContainsAny(last.seen.first.text, "Mm")
+}
+
+// refuseClockAsTime refuses a t.time that lies in the last century and years before the dates of another
+// column. It may be their time of day: 130509123 for 13:05:09.123, or 13:05 on a stand-in day such as 1970-01-01.
+func (t *table) refuseClockAsTime() error {
 	clock := t.time
-	i := slices.IndexFunc(t.columns, func(c *column) bool { return c.namedAs(partDate) && c.seen.isDateOnly() })
-	if i < 0 || !clock.namedAs(partClock) || !clock.seen.isSmallInteger(9) {
+	year := clock.seen.firstYear()
+	if year == 0 || year > 2000 || clock.seen.isDateOnly() || clock.seen.times > 0 && year > 1970 {
 		return nil
 	}
-	return unsureOfClock(t.columns[i], clock)
+	for _, date := range t.columns {
+		if date.hasWord(partDate) && date.seen.isDateOnly() && date.seen.firstYear() > year+1 {
+			return unsureOfClock(date, clock)
+		}
+	}
+	return nil
 }
 
 func unsureOfClock(date, clock *column) error {
@@ -127,7 +154,7 @@ func (r *rules) findClock(t *table, date *column, taken []*column) ([]*column, e
 	}
 	for _, c := range t.columns {
 		e := &c.seen
-		if c == date || !c.mayBeTime() || c.fitAsClock(date) < 2 || e.cells == e.missing {
+		if c == date || !c.mayBeTime() || c.fitAsClock(date) < 2 || e.cells == e.missing || c.isHeartRate() {
 			continue
 		}
 		// Digits are a time of day if they have its full width. Others may be a duration.
@@ -136,12 +163,74 @@ func (r *rules) findClock(t *table, date *column, taken []*column) ([]*column, e
 		if fullWidth || r.TimeFormat != nil {
 			return []*column{c}, nil
 		}
-		if !e.real || e.whole == 6 {
+		if !e.real || e.whole == 6 || date.seen.repeatsDays() {
 			return nil, unsureOfClock(date, c)
 		}
 		r.note("column %s is not read as a time of day, so rows get the midnight of %s (see --timestamp)", quote(c.source), quote(date.source))
 	}
-	return nil, nil
+	return nil, t.refuseClockAfter(date)
+}
+
+// refuseClockAfter refuses to put several rows on one midnight if the column after the date, whose name
+// is not a usual one, could tell them apart as a time of day.
+func (t *table) refuseClockAfter(date *column) error {
+	i := slices.Index(t.columns, date) + 1
+	if i == len(t.columns) || !t.columns[i].mayBeTime() || !date.seen.repeatsDays() {
+		return nil
+	}
+	next := t.columns[i]
+	e := &next.seen
+	isHour := next.hasWord(partHour) && e.fitsPart(partHour) && !next.isHeartRate()
+	isDigits := next.hasWord(partClock) && e.isSmallInteger(6) && len(e.first.text) == e.whole && (e.whole == 4 || e.whole == 6)
+	if t.isClock(next) || isHour || isDigits {
+		return unsureOfClock(date, next)
+	}
+	return nil
+}
+
+// isHeartRate reports whether the column is called hr, and starts with a number that is neither an hour nor one such as 1300.
+func (c *column) isHeartRate() bool {
+	if plainName(c.source) != "hr" || c.seen.first == nil {
+		return false
+	}
+	first, err := strconv.ParseFloat(c.seen.first.text, 64)
+	return err == nil && first > 24 && c.seen.whole <= 3
+}
+
+// refuseLikelyParts is for a table with no timestamp. It refuses a year that is followed by a day of
+// the year, or by a month and a day, under names that are too unusual to be joined unasked.
+func (t *table) refuseLikelyParts() error {
+	is := func(i int, p part, initial string) bool {
+		if i >= len(t.columns) {
+			return false
+		}
+		c := t.columns[i]
+		return c.mayBeTime() && (c.hasWord(p) || plainName(c.source) == initial) && c.seen.fitsPart(p)
+	}
+	for year := range t.columns {
+		if !is(year, partYear, "y") || year+1 == len(t.columns) {
+			continue
+		}
+		end, advice := year+3, ""
+		switch next := t.columns[year+1]; {
+		case is(year+1, partMonth, "m") && is(year+2, partDay, "d"):
+		case next.isDayOfYear() && next.seen.isSmallInteger(3):
+			end, advice = year+2, " with a --time-format such as '%Y %j'"
+		default:
+			continue
+		}
+		for p := partHour; p <= partSecond && is(end, p, string("hms"[p-partHour])); p++ {
+			end++
+		}
+		return fmt.Errorf("column %s and those after it may be the time: confirm it with --timestamp %s%s, or use --timestamp %s",
+			quote(t.columns[year].source), listFlag(t.columns[year:end]...), advice, NoTimestamp)
+	}
+	return nil
+}
+
+// isDayOfYear reports whether the name suits a day, for a column that directly follows a year.
+func (c *column) isDayOfYear() bool {
+	return !c.namedAs(partMonth) && (c.hasWord(partDay) || plainName(c.source) == "doy")
 }
 
 // joinParts makes the timestamp of a year, a month, a day and whatever follows them, if the table has those.
@@ -171,7 +260,7 @@ func (t *table) partsFrom(first, last part, taken []*column) []*column {
 			isMinimum := hasMax && plainName(c.source) == "min"
 			// Under its full name a minute counts whatever it holds, as an error is better than whole hours.
 			fits := c.seen.fitsPart(p) || p == partMinute && plainName(c.source) == "minute" && c.seen.numbers(0) > 0
-			return c.given == 0 && c.namedAs(p) && fits && !isMinimum && !slices.Contains(taken, c) && !slices.Contains(parts, c)
+			return c.given == 0 && c.namedAs(p) && fits && !isMinimum && !c.isHeartRate() && !slices.Contains(taken, c) && !slices.Contains(parts, c)
 		})
 		if i < 0 {
 			break
@@ -215,7 +304,7 @@ func (r *rules) join(t *table, columns []*column) error {
 			r.note("column %s is read as times of day written as %s (see --time-format)", quote(clocks[0].source), "HHMMSSfff"[:j.clockWidth])
 		}
 	}
-	skipsMonth := j.inParts && j.dates > 1 && !columns[1].namedAs(partMonth) && (columns[1].hasWord(partDay) || plainName(columns[1].source) == "doy")
+	skipsMonth := j.inParts && j.dates > 1 && columns[1].isDayOfYear()
 	if r.TimeFormat == nil && (len(clocks) > 4 || j.inParts && j.dates < 3 && len(clocks) > 0 || skipsMonth) {
 		return fmt.Errorf("columns %v are not a date and a time of day: give their form with --time-format, "+
 			"with a space between columns, such as '%%Y %%j' for a year and a day of it", j)
@@ -297,7 +386,9 @@ func (j *joinedTime) parse(at *cell.Time, date *column, format cell.Format) bool
 		return end-first <= 4 && at.SetClockParts(j.texts[first], j.texts[first+1], text(first+2, end, "0"), text(first+3, end, "0"))
 	}
 	var clock cell.Time
-	if !clock.ParseClock(j.texts[first]) {
+	// Databases and spreadsheets write a time of day on a stand-in day, such as 1899-12-30 or 1970-01-01.
+	isClock := clock.ParseClock(j.texts[first]) || clock.Parse(j.texts[first]) && clock.Day() <= 19700101
+	if !isClock {
 		return false
 	}
 	at.SetClock(&clock)

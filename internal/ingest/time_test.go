@@ -77,6 +77,8 @@ func TestJoinedTimes(t *testing.T) {
 func TestWhatIsNotJoined(t *testing.T) {
 	for text, want := range map[string]string{
 		"date,sunrise\n2021-06-18,04:43":                 "2021-06-18T00:00:00",
+		"date,hr\n2021-06-18,62":                         "2021-06-18T00:00:00",
+		"date,time\n1995-06-18,803480400":                "1995-06-18T13:00:00",
 		"date,time\n2021-06-18,9.58":                     "2021-06-18T00:00:00",
 		"date,time\n2021-06-18 10:00,13:05":              "2021-06-18T10:00:00",
 		"year,month,day,hour,min,max\n2021,6,18,13,5,20": "2021-06-18T13:00:00",
@@ -322,4 +324,35 @@ func TestJoinedTimeWithStray(t *testing.T) {
 		}
 	}
 	assert.Error(t, read(t, file(t, "date,hour,minute\n2024-01-01,10,5\n2024-01-01,10,999"), ingest.Options{}).err, "the minutes are not left out")
+}
+
+// Each is refused, and the columns that the refusal names give the right time.
+func TestTimeOfDayIsNotLeftOut(t *testing.T) {
+	for _, c := range []struct{ text, timestamp, format string }{
+		{"Date,UTC\n2021-06-18,13:00\n2021-06-18,14:00", "Date,UTC", ""},
+		{"Ημερομηνία,Ώρα\n18/06/2021,13:00\n18/06/2021,14:00", "Ημερομηνία,Ώρα", ""},
+		{"date,hour_ending\n2021-06-18,13\n2021-06-18,14", "date,hour_ending", ""},
+		{"date,obs_time\n20210618,1300\n20210618,1400", "date,obs_time", ""},
+		{"Date;Time\n18.06.2021;13.00\n18.06.2021;14.00", "Date,Time", ""},
+		{"Date,Time,Half\n2021-06-18,1:00,PM", "Date,Time,Half", "%F %I:%M %p"},
+		{"date,timestamp\n20210618,130000000", "date,timestamp", ""},
+		{"trade_date,trade_time\n20210618,130000000", "trade_date,trade_time", ""},
+		{"date,time\n20210618,130000000000", "date,time", "%Y%m%d %H%M%S%f"},
+		{"date,time\n2021-06-18,1970-01-01 13:00:00", "date,time", ""},
+		{"date,time\n2021-06-18,1899-12-30 13:00:00", "date,time", ""},
+		{"date,time\n" + strings.Repeat("2021-06-18 00:00:00,13:00\n", 200) + "2021-06-18 09:00:00,13:00", "date,time", ""},
+		{"date,time\n2021-06-18 09:00:00,13:00\n" + strings.Repeat("2021-06-18 00:00:00,13:00\n", 200), "date,time", ""},
+		{"year,month,day,hour,installed\n2021,6,18,13,2010-01-01", "year,month,day,hour", ""},
+		{"obs_year,obs_month,obs_day,obs_hour\n2021,6,18,13", "obs_year,obs_month,obs_day,obs_hour", ""},
+		{"Y,M,D,H\n2021,6,18,13", "Y,M,D,H", ""},
+		{"YEAR,DOY,HR\n2021,169,13", "YEAR,DOY,HR", "%Y %j %H"},
+	} {
+		name := c.text[:min(len(c.text), 60)]
+		assert.ErrorContains(t, read(t, file(t, c.text), ingest.Options{}).err, "--timestamp "+c.timestamp, name)
+		opts := ingest.Options{Timestamp: c.timestamp}
+		if c.format != "" {
+			opts.TimeFormat = timeFormat(t, c.format)
+		}
+		assert.True(t, strings.HasPrefix(read(t, file(t, c.text), opts).times(), "2021-06-18T13:00:00"), name)
+	}
 }
