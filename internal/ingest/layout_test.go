@@ -43,6 +43,13 @@ var layouts = map[string]layoutCase{
 	"header of other names": {text: "a,b\n1,2\n1,2\n\nc,d\n3,4\n", want: "a=1 b=2|a=1 b=2|c=3 d=4"},
 	"words are no header":   {text: "ts,a\n2024-01-01,1\nlost,link\n2024-01-02,x\n", want: `a="1" @2024-01-01|a="x" @2024-01-02`, bad: 1},
 
+	"a value that is a name":  {text: "k,n,note\na,1,x\nb,,n\nc,3,y\n", want: `k="a" n=1 note="x"|k="b" note="n"|k="c" n=3 note="y"`},
+	"units of a new header":   {text: "ts,a,b\nUTC,m,s\n2024-01-01,1,2\nts,b,c\nUTC,s,kg\n2024-01-02,3,4\n", want: "a=1 b=2 @2024-01-01|b=3 c=4 @2024-01-02"},
+	"a word for a first time": {text: "k,at,c\nx,never,y\nz,2024-01-01,y\n", opts: ingest.Options{Timestamp: ingest.NoTimestamp}, want: `k="x" at="never" c="y"|k="z" at="2024-01-01" c="y"`},
+	"errors of a spreadsheet": {text: "a,b\n1,1\n#DIV/0!,#NAME?\n", want: `a="1" b="1"|a="#DIV/0!" b="#NAME?"`},
+	"a hash and no time":      {text: "k,at\n#x,\ny,2024-01-01\n", opts: ingest.Options{Timestamp: ingest.NoTimestamp}, want: `k="#x"|k="y" at=2024-01-01`},
+	"a hash on every line":    {text: "#id,n\n#1,2\n#3,4\n", want: `#id="#1" n=2|#id="#3" n=4`},
+
 	"aligned":              {text: "  id   name\t v \n   1   \"a b\"  2.5\n  22   c      -3\n", want: `id=1 name="a b" v=2.5|id=22 name="c" v=-3`},
 	"aligned, no header":   {text: "7 20190101 1610\n", opts: ingest.Options{Columns: []string{"id", "date", "time"}}, want: "id=7 @2019-01-01T16:10:00.000000Z"},
 	"single spaces":        {text: "a b c\n1  3\n", opts: ingest.Options{Delimiter: ' '}, want: "a=1 c=3"},

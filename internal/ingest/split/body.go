@@ -28,6 +28,8 @@ type Body struct {
 	shape    shape
 	reshape  bool // the header is new, and the next row shows the shape
 	afterGap bool // the last line was blank or a comment
+	// unitsToCome is how many rows of units a new header may yet have. It has no more than the first had.
+	unitsToCome int
 }
 
 // NewBody returns the Body that starts at the layout's Offset.
@@ -67,6 +69,10 @@ func (b *Body) Take(raw string, cells []Cell, malformed bool) Role {
 		b.afterGap = true
 		return Filler
 	case slices.Contains(b.layout.units, raw):
+		b.unitsToCome = max(b.unitsToCome-1, 0)
+		return Filler
+	case b.unitsToCome > 0 && b.reshape && !hasValue(cells):
+		b.unitsToCome--
 		return Filler
 	case b.isHeader(cells, afterGap):
 		return b.changeHeader(newHeader(cells, raw))
@@ -76,13 +82,16 @@ func (b *Body) Take(raw string, cells []Cell, malformed bool) Role {
 	return Data
 }
 
+// spreadsheetErrors are what a spreadsheet writes for a formula that has failed. #N/A is a null.
+var spreadsheetErrors = []string{"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"}
+
 // isComment decides for a line that starts as comments do. Unless the user has named the mark,
 // one that could be a row, such as #12,red,3, is a row.
 func (b *Body) isComment(cells []Cell, malformed bool) bool {
 	if b.layout.hints.Comment != "" || malformed {
 		return true
 	}
-	if cell.Missing(cells[0].Text) { // #N/A
+	if cell.Missing(cells[0].Text) || slices.Contains(spreadsheetErrors, cells[0].Text) {
 		return false
 	}
 	remark := cells[0].Text == b.mark || strings.HasPrefix(cells[0].Text, b.mark+" ") || strings.HasPrefix(cells[0].Text, b.mark+b.mark)
@@ -90,7 +99,7 @@ func (b *Body) isComment(cells []Cell, malformed bool) bool {
 		return remark || len(cells) == 1 || !hasValue(cells)
 	}
 	words, _ := b.shape.misplacedWords(cells)
-	return words > 0 && !hasValue(cells) || b.shape.lacksTime(cells)
+	return words > 0 && !hasValue(cells) || remark && b.shape.lacksTime(cells)
 }
 
 // startsWithValue is the quick way to know most rows: the first column of numbers or times has a digit first.
@@ -110,17 +119,19 @@ func (b *Body) isHeader(cells []Cell, afterGap bool) bool {
 	if len(b.shape) == 0 || len(cells) < 2 || b.layout.hints.Names != nil || hasValue(cells) {
 		return false
 	}
+	repeatsName := false
 	for _, column := range b.shape {
 		if column.index >= len(b.Header.Names) || b.Header.Names[column.index] == "" {
 			continue
 		}
-		name := b.Header.Names[column.index]
-		if slices.ContainsFunc(cells, func(c Cell) bool { return strings.EqualFold(Trim(c.Text), name) }) {
-			return true
+		if column.index < len(cells) && contentOf(cells[column.index]) == nothing {
+			return false // a row that lacks a value
 		}
+		name := b.Header.Names[column.index]
+		repeatsName = repeatsName || slices.ContainsFunc(cells, func(c Cell) bool { return strings.EqualFold(Trim(c.Text), name) })
 	}
 	words, inTime := b.shape.misplacedWords(cells)
-	return afterGap && words == len(b.shape) && (inTime || words >= 2)
+	return repeatsName || afterGap && words == len(b.shape) && (inTime || words >= 2)
 }
 
 func (b *Body) changeHeader(h *Header) Role {
@@ -128,5 +139,6 @@ func (b *Body) changeHeader(h *Header) Role {
 		return Filler
 	}
 	b.Header, b.shape, b.reshape = h, nil, true
+	b.unitsToCome = len(b.layout.units)
 	return NewHeader
 }

@@ -104,7 +104,8 @@ func (s *sample) looksLikeRemark() bool {
 
 // unitRows returns the rows at the start of records that describe the columns, as rows of units do.
 // They have no number or time where the data has them. To tell them from data with a stray word,
-// one of them must lack the time, or have several words of which nearly all stand for numbers.
+// one of them must lack the time and be more than text with one such word, or have several words
+// of which nearly all stand for numbers.
 func unitRows(records []sample) []sample {
 	n := slices.IndexFunc(records, func(r sample) bool { return r.typed })
 	if n <= 0 || n > maxUnitRows {
@@ -118,7 +119,8 @@ func unitRows(records []sample) []sample {
 			return nil
 		}
 		allWords := countFunc(r.cells, func(c Cell) bool { return contentOf(c) == word })
-		sure = sure || inTime || shape.lacksTime(r.cells) || words >= 2 && words*4 >= allWords*3
+		noTime := inTime || shape.lacksTime(r.cells)
+		sure = sure || noTime && (words >= 2 || words == allWords) || words >= 2 && words*4 >= allWords*3
 	}
 	if !sure {
 		return nil

@@ -78,6 +78,10 @@ func Sniff(head string, atEOF bool, h Hints) (Layout, error) {
 	s.readSepLine()
 	s.Dialect = s.chooseDialect()
 	records, comments := s.samples(s.Dialect)
+	if h.Comment == "" && len(records) == 0 && s.areRows(comments) {
+		h.Comment = NoComments
+		return Sniff(head, atEOF, h)
+	}
 	header, err := s.chooseHeader(records, comments)
 	if err != nil {
 		return s.Layout, err
@@ -100,6 +104,12 @@ func Sniff(head string, atEOF bool, h Hints) (Layout, error) {
 	}
 	s.shape = shapeOf(records)
 	return s.Layout, s.checkOneColumn(records)
+}
+
+// areRows decides for a file in which every line starts as a comment does, as in #id and #1.
+func (s *sniffer) areRows(comments []sample) bool {
+	enough := s.atEOF && len(comments) > 1 || len(comments) >= sniffRecords
+	return enough && !slices.ContainsFunc(comments, func(c sample) bool { return c.looksLikeRemark() })
 }
 
 // readSepLine reads Excel's own hint of the delimiter.
