@@ -39,7 +39,9 @@ type evidence struct {
 	inexact      bool              // some do not fit a DOUBLE
 	beyondLong   bool
 	whole, scale int              // the most digits before and after the mark
+	wholeCounts  [8]int64         // numbers, by their digits before the mark; the last is for 7 or more
 	epochs       [Nanos + 1]int64 // numbers that are likely times, by unit
+	rounded      int64            // large numbers with few digits, such as 2.01806E+11
 
 	fits                      []calendarFit // of numbers such as 20240425
 	sizes                     uint32        // a bit for each count of digits that has its fits
@@ -52,11 +54,16 @@ type evidence struct {
 	timeDigits    int    // the most written after the second
 	subMicro      bool   // some time needs nanoseconds
 	lastTime      string // in ISO 8601 with Z or no zone, and no finer than is known to be needed
-	pastMidnight  bool   // some time is more than a date
+	lastIsDate    bool   // lastTime is a midnight
+	midnights     int64  // times that are no more than a date
+	day           int    // of the last time that was parsed
+	days          int64  // runs of times on one day
 	mayRepeat     bool   // some time is near a day on which the user's zone sets its clocks back
 	lastDay       int    // for which that was looked up
 	datesOrClocks int64  // times such as 10.11.12
 	shortYears    yearSteps
+	spans         spanCount
+	byPoints      int64 // dates such as 03.04.2024, which are taken to have the day first
 	clocks        int64 // times of day with no date
 	formatted     int64 // cells that the user's format reads
 
@@ -101,6 +108,9 @@ func (e *evidence) observe(c *split.Cell, o *observer) {
 	text := c.Text
 	if len(text) == len(e.lastTime) && e.isLikeLastTime(text) {
 		e.times++
+		if e.lastIsDate {
+			e.midnights++
+		}
 		return
 	}
 	if text != "" && text[0] <= '9' && c.Kind != split.String {
@@ -136,7 +146,7 @@ func (e *evidence) observeStated(typ qwp.Type) {
 
 // observeSimple takes in a result of cell.Simple.
 func (e *evidence) observeSimple(text string, v int64, whole, scale int) {
-	e.whole, e.scale = max(e.whole, whole), max(e.scale, scale)
+	e.observeSize(whole, scale)
 	if scale > 0 {
 		e.forms[cell.Point]++
 		e.real = true
@@ -147,6 +157,23 @@ func (e *evidence) observeSimple(text string, v int64, whole, scale int) {
 		e.epochs[unitOfSize(whole)]++
 		e.observeDigits(text, v)
 	}
+}
+
+func (e *evidence) observeSize(whole, scale int) {
+	e.whole, e.scale = max(e.whole, whole), max(e.scale, scale)
+	e.wholeCounts[min(whole, len(e.wholeCounts)-1)]++
+}
+
+// usualWhole is e.whole without the few strays, such as -999 among hours, that mostly allows.
+func (e *evidence) usualWhole() int {
+	var numbers int64
+	for whole, count := range e.wholeCounts[:len(e.wholeCounts)-1] {
+		numbers += count
+		if (e.numbers(0)-numbers)*100 <= e.cells {
+			return whole
+		}
+	}
+	return e.whole
 }
 
 func (e *evidence) observeAny(c *split.Cell, o *observer) {
@@ -220,13 +247,16 @@ func (e *evidence) observeNumber(n *cell.Number, c *split.Cell, o *observer) {
 		return
 	}
 	whole, scale := n.Size()
-	e.whole, e.scale = max(e.whole, whole), max(e.scale, scale)
+	e.observeSize(whole, scale)
 	e.real = e.real || n.Real
 	e.inexact = e.inexact || !n.FitsDouble()
 	if whole < 8 {
 		return
 	}
 	e.epochs[likelyUnit(n)]++
+	if n.Exp > 0 && len(n.Int)+len(n.Frac) <= 6 {
+		e.rounded++
+	}
 	if !n.Neg && n.Exp == 0 && (n.Frac == "" || n.Frac == "0") && len(n.Int) <= 18 {
 		number, _ := n.Int64(0)
 		e.observeDigits(n.Int, number)
@@ -295,5 +325,5 @@ func (e *evidence) largely(n int64) bool {
 // isSmallInteger reports whether the column holds whole numbers of up to so many digits, or those with .0 after them.
 func (e *evidence) isSmallInteger(digits int) bool {
 	whole := !e.real || e.scale <= 1 && e.first != nil && (e.scale == 0 || strings.HasSuffix(e.first.text, ".0"))
-	return e.largely(e.numbers(0)) && whole && e.whole <= digits
+	return e.largely(e.numbers(0)) && whole && e.usualWhole() <= digits
 }

@@ -41,13 +41,15 @@ var partNames = map[part][]string{
 	partDay:    strings.Fields("day dayofmonth dy da dd tag jour día dia giorno dag dzień день 日 일"),
 	partClock:  strings.Fields("time timeofday zeit uhrzeit heure hora ora orario horário tijd tid klockslag klokkeslett czas godzina čas aika klo saat время 时间 時間 时刻 時刻 시간 시각 hhmm hhmmss hrmn"),
 	partHour:   strings.Fields("hour hr hh stunde heure hora ora uur godzina timme час 时 時 시"),
-	partMinute: strings.Fields("minute min mn mi mm minuto minuut minuta minut минута 分 분"),
-	partSecond: strings.Fields("second sec ss sekunde seconde segundo secondo sekunda sekund секунда 秒 초"),
-	partMilli:  strings.Fields("millisecond msec millis ms"),
+	partMinute: strings.Fields("minute minutes min mn mi mm minuto minuut minuta minut минута 分 분"),
+	partSecond: strings.Fields("second seconds sec ss sekunde seconde segundo secondo sekunda sekund секунда 秒 초"),
+	partMilli:  strings.Fields("millisecond milliseconds msec millis ms"),
 }
 
 var (
 	timeNames = strings.Fields("ts time datetime eventtime epoch unixtime zeitstempel zeitpunkt datumzeit datumuhrzeit horodatage dateheure fechahora datahora dataora")
+	// hintNames suggest a time only as a whole name: created does, and created_by does not.
+	hintNames = strings.Fields("dt unix created when")
 	// qualifiers end a name without changing what it stands for.
 	qualifiers = strings.Fields("utc ms us ns millis micros nanos gmt local")
 )
@@ -111,7 +113,7 @@ func (c *column) rank() rank {
 		return rankDate
 	case strings.HasSuffix(name, "timestamp") || strings.HasSuffix(name, "time") || strings.HasSuffix(c.source, "_at"):
 		return rankSuffix
-	case slices.ContainsFunc(words(c.source), hintsAtTime):
+	case slices.Contains(hintNames, name), slices.ContainsFunc(words(c.source), hintsAtTime):
 		return rankHint
 	}
 	return rankAny

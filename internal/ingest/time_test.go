@@ -41,6 +41,10 @@ func TestJoinedTimes(t *testing.T) {
 		{text: "trade_date,trade_time,v\n2021-06-18 00:00:00,13:05:00.000000001,1", want: at + ".000000001"},
 		{text: "date,timestamp,v\n2021-06-18,15:05:00+02:00,1", want: at},
 		{text: "date,hour,minute,v\n2021-06-18,13,5,1", want: at},
+		{text: "date,hh,mm,v\n2021-06-18,13,5,1", want: at},
+		{text: "date,hh,mm,v\n2021-06-18,13,5,1", timestamp: "mm,hh,date", want: at},
+		{text: "day,hh,mm,v\n2021-06-18,13,5,1", want: at},
+		{text: "year,month,day,hour,minutes,seconds,v\n2021,6,18,13,5,7,1", want: "2021-06-18T13:05:07"},
 		{text: "date,hour,v\n2021-06-18,13,1", want: "2021-06-18T13:00:00"},
 		{text: "Jahr,Monat,Tag,Stunde,Minute,v\n2021,6,18,13,5,1", want: at},
 		{text: "day,month,year,time,v\n18,Jun,2021,13:05,1", want: at},
@@ -73,6 +77,8 @@ func TestJoinedTimes(t *testing.T) {
 func TestWhatIsNotJoined(t *testing.T) {
 	for text, want := range map[string]string{
 		"date,sunrise\n2021-06-18,04:43":                 "2021-06-18T00:00:00",
+		"date,hr\n2021-06-18,62":                         "2021-06-18T00:00:00",
+		"date,time\n1995-06-18,803480400":                "1995-06-18T13:00:00",
 		"date,time\n2021-06-18,9.58":                     "2021-06-18T00:00:00",
 		"date,time\n2021-06-18 10:00,13:05":              "2021-06-18T10:00:00",
 		"year,month,day,hour,min,max\n2021,6,18,13,5,20": "2021-06-18T13:00:00",
@@ -254,5 +260,99 @@ func TestRepeatedHour(t *testing.T) {
 	} {
 		text := "ts\n2023-11-05 " + strings.ReplaceAll(c.clocks, " ", "\n2023-11-05 ")
 		assert.Len(t, read(t, file(t, text), ingest.Options{Zone: denver}).bad, c.bad, name)
+	}
+}
+
+func TestTimesThatOnlySeemReadable(t *testing.T) {
+	for text, want := range map[string]string{
+		"time,v\nJun 18 13:05:00,1":                                  "holds no times",
+		"logged,v\n18 Jun 13:05:00.123,1":                            "holds no times",
+		"time,v\n2021-06-18 09:00-10:00,1\n2021-06-18 10:00-11:00,1": "a span of time",
+		"time,v\n06.07.2021,1\n06.13.2021,1":                         "--time-format, such as '%m.%d.%Y",
+	} {
+		assert.ErrorContains(t, read(t, file(t, text), ingest.Options{}).err, want, text)
+	}
+	assert.ErrorContains(t, read(t, file(t, "time\n06.07.2021"), ingest.Options{DateOrder: cell.MonthFirst}).err, "%m.%d.%Y")
+
+	for text, want := range map[string]string{
+		"time\n18JUN21:13:05":                                  "2021-06-18T13:05:00",
+		"time\nJun 18 21 13:05":                                "2021-06-18T13:05:00",
+		"time\n2021-06-18 04:00-05:00\n2021-06-19 04:00-05:00": "2021-06-18T09:00:00 2021-06-19T09:00:00",
+		"time\n06.13.2021\n06.14.2021":                         "2021-06-13T00:00:00 2021-06-14T00:00:00",
+	} {
+		assert.Equal(t, want, read(t, file(t, text), ingest.Options{}).times(), text)
+	}
+}
+
+func TestCountsThatMayNotBeFrom1970(t *testing.T) {
+	for values, want := range map[string]string{
+		"2021061813050012\n2021061813050013": "--time-format %Y%m%d%H%M%S%f,",
+		"202106181305001":                    "--time-format %Y%m%d%H%M%S%f,",
+		"202106181305001234":                 "--time-format %Y%m%d%H%M%S%f,",
+		"2021169130500\n2021169130600":       "--time-format %Y%j%H%M%S,",
+		"202116913\n202116914":               "--time-format %Y%j%H,",
+		"2.01806E+11\n2.01806E+11":           "has lost digits",
+		"1.624E+12\n1.62401E+12":             "has lost digits",
+		"3913056000.5\n3913056001.5":         "may count from another year",
+	} {
+		assert.ErrorContains(t, read(t, file(t, "ts\n"+values), ingest.Options{}).err, want, values)
+	}
+	assert.Len(t, read(t, file(t, "ts\n1.624e9\n1.624000001e9\n1.624000002e9"), ingest.Options{}).clean(t), 3)
+	assert.Len(t, read(t, file(t, "ts\n3913056000"), ingest.Options{EpochUnit: ingest.Seconds}).clean(t), 1)
+
+	for _, name := range []string{"dt", "unix", "Created"} {
+		assert.Equal(t, "2021-06-18T07:06:40", read(t, file(t, name+",v\n1624000000,1"), ingest.Options{}).times(), name)
+	}
+
+	res := read(t, file(t, "ts\n1624000000000\n1624000001\n1624000002000\n16240000030\n"), ingest.Options{EpochUnit: ingest.Millis})
+	assert.Equal(t, "2021-06-18T07:06:40 2021-06-18T07:06:42", res.times(), "one stray does not excuse another")
+}
+
+func TestJoinedTimeWithStray(t *testing.T) {
+	for _, c := range []struct{ header, row, stray, timestamp, want string }{
+		{"date,hour", "2024-01-01,10", "2024-01-01,-999", "date,hour", "2024-01-01T10:00:00"},
+		{"date,hour", "2024-01-01,10", "2024-01-01,999", "", "2024-01-01T10:00:00"},
+		{"date,time", "2024-01-01,1005", "2024-01-01,99999", "date,time", "2024-01-01T10:05:00"},
+		{"date,time", "2024-01-01,1005", "2024-01-01,99999", "", "2024-01-01T10:05:00"},
+		{"year,month,day,hour,minute", "2024,1,1,10,5", "2024,1,1,10,999", "", "2024-01-01T10:05:00"},
+		{"year,month,day", "2024,1,1", "2024,1,-999", "", "2024-01-01T00:00:00"},
+	} {
+		res := read(t, file(t, c.header+"\n"+strings.Repeat(c.row+"\n", 200)+c.stray), ingest.Options{Timestamp: c.timestamp})
+		if assert.NoError(t, res.err, c) {
+			assert.Len(t, res.bad, 1, c)
+			assert.Equal(t, []string{c.want}, slices.Compact(strings.Fields(res.times())), c)
+		}
+	}
+	assert.Error(t, read(t, file(t, "date,hour,minute\n2024-01-01,10,5\n2024-01-01,10,999"), ingest.Options{}).err, "the minutes are not left out")
+}
+
+// Each is refused, and the columns that the refusal names give the right time.
+func TestTimeOfDayIsNotLeftOut(t *testing.T) {
+	for _, c := range []struct{ text, timestamp, format string }{
+		{"Date,UTC\n2021-06-18,13:00\n2021-06-18,14:00", "Date,UTC", ""},
+		{"Ημερομηνία,Ώρα\n18/06/2021,13:00\n18/06/2021,14:00", "Ημερομηνία,Ώρα", ""},
+		{"date,hour_ending\n2021-06-18,13\n2021-06-18,14", "date,hour_ending", ""},
+		{"date,obs_time\n20210618,1300\n20210618,1400", "date,obs_time", ""},
+		{"Date;Time\n18.06.2021;13.00\n18.06.2021;14.00", "Date,Time", ""},
+		{"Date,Time,Half\n2021-06-18,1:00,PM", "Date,Time,Half", "%F %I:%M %p"},
+		{"date,timestamp\n20210618,130000000", "date,timestamp", ""},
+		{"trade_date,trade_time\n20210618,130000000", "trade_date,trade_time", ""},
+		{"date,time\n20210618,130000000000", "date,time", "%Y%m%d %H%M%S%f"},
+		{"date,time\n2021-06-18,1970-01-01 13:00:00", "date,time", ""},
+		{"date,time\n2021-06-18,1899-12-30 13:00:00", "date,time", ""},
+		{"date,time\n" + strings.Repeat("2021-06-18 00:00:00,13:00\n", 200) + "2021-06-18 09:00:00,13:00", "date,time", ""},
+		{"date,time\n2021-06-18 09:00:00,13:00\n" + strings.Repeat("2021-06-18 00:00:00,13:00\n", 200), "date,time", ""},
+		{"year,month,day,hour,installed\n2021,6,18,13,2010-01-01", "year,month,day,hour", ""},
+		{"obs_year,obs_month,obs_day,obs_hour\n2021,6,18,13", "obs_year,obs_month,obs_day,obs_hour", ""},
+		{"Y,M,D,H\n2021,6,18,13", "Y,M,D,H", ""},
+		{"YEAR,DOY,HR\n2021,169,13", "YEAR,DOY,HR", "%Y %j %H"},
+	} {
+		name := c.text[:min(len(c.text), 60)]
+		assert.ErrorContains(t, read(t, file(t, c.text), ingest.Options{}).err, "--timestamp "+c.timestamp, name)
+		opts := ingest.Options{Timestamp: c.timestamp}
+		if c.format != "" {
+			opts.TimeFormat = timeFormat(t, c.format)
+		}
+		assert.True(t, strings.HasPrefix(read(t, file(t, c.text), opts).times(), "2021-06-18T13:00:00"), name)
 	}
 }
