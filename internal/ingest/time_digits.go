@@ -138,7 +138,7 @@ func (e *evidence) reachesBefore1970() bool {
 }
 
 // readNumbers decides how the numbers in a column of times are read: it sets c.format or c.epoch.
-func (r *rules) readNumbers(c *column) error {
+func (r *rules) readNumbers(c *column, designated bool) error {
 	e := &c.seen
 	unit := e.epochUnit()
 	if fit := e.calendar(); fit != nil {
@@ -164,7 +164,7 @@ func (r *rules) readNumbers(c *column) error {
 			return ambiguous(c, fit.form.pattern, unit)
 		}
 	}
-	if doubt := e.doubtOfEpoch(); doubt != "" {
+	if doubt := e.doubtOfEpoch(); doubt != "" && designated {
 		return fmt.Errorf("%v: %v in column %s %s; --epoch-unit %s reads it as %v all the same",
 			e.first.at, e.first, quote(c.source), doubt, unit.flag(), unit)
 	}

@@ -23,7 +23,7 @@ func (r *rules) inferTime(t *table, c *column) error {
 		return unreadable(c)
 	case c.epoch != 0, e.times > numbers:
 	default:
-		if err := r.readNumbers(c); err != nil {
+		if err := r.readNumbers(c, designated); err != nil {
 			return err
 		}
 	}

@@ -180,8 +180,10 @@ func (t *table) refuseClockAfter(date *column) error {
 	}
 	next := t.columns[i]
 	e := &next.seen
-	isHour := next.hasWord(partHour) && e.fitsPart(partHour) && !next.isHeartRate()
-	isDigits := next.hasWord(partClock) && e.isSmallInteger(6) && len(e.first.text) == e.whole && (e.whole == 4 || e.whole == 6)
+	// The name must start with the word, as hour_ending does and cost_per_hour does not.
+	isHour := next.hasWord(partHour) && slices.Contains(partNames[partHour], words(next.source)[0]) && e.fitsPart(partHour) && !next.isHeartRate()
+	// Durations differ in width.
+	isDigits := next.hasWord(partClock) && e.isSmallInteger(6) && (e.mostly(e.wholeCounts[4]) || e.mostly(e.wholeCounts[6]))
 	if t.isClock(next) || isHour || isDigits {
 		return unsureOfClock(date, next)
 	}

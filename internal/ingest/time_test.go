@@ -356,3 +356,17 @@ func TestTimeOfDayIsNotLeftOut(t *testing.T) {
 		assert.True(t, strings.HasPrefix(read(t, file(t, c.text), opts).times(), "2021-06-18T13:00:00"), name)
 	}
 }
+
+func TestMeasurementsAfterADateAreNoTimeOfDay(t *testing.T) {
+	for _, text := range []string{
+		"date,cost_per_hour\n2021-06-18,14\n2021-06-18,15",
+		"date,response_time\n2021-06-18,1400\n2021-06-18,150",
+	} {
+		assert.Equal(t, "2021-06-18T00:00:00 2021-06-18T00:00:00", read(t, file(t, text), ingest.Options{}).times(), text)
+	}
+}
+
+func TestOtherTimesMayBeFarAhead(t *testing.T) {
+	res := read(t, file(t, "ts,expires\n2024-01-01,4102444800"), ingest.Options{Types: map[string]qwp.Type{"expires": qwp.TypeTimestamp}})
+	assert.Equal(t, []string{"expires=2100-01-01T00:00:00.000000Z @2024-01-01"}, res.lines())
+}

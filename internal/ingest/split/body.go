@@ -119,18 +119,18 @@ func (b *Body) isHeader(cells []Cell, afterGap bool) bool {
 	if len(b.shape) == 0 || len(cells) < 2 || b.layout.hints.Names != nil || hasValue(cells) {
 		return false
 	}
+	words, inTime := b.shape.misplacedWords(cells)
 	repeatsName := false
 	for _, column := range b.shape {
 		if column.index >= len(b.Header.Names) || b.Header.Names[column.index] == "" {
 			continue
 		}
-		if column.index < len(cells) && contentOf(cells[column.index]) == nothing {
+		if !inTime && column.index < len(cells) && contentOf(cells[column.index]) == nothing {
 			return false // a row that lacks a value
 		}
 		name := b.Header.Names[column.index]
 		repeatsName = repeatsName || slices.ContainsFunc(cells, func(c Cell) bool { return strings.EqualFold(Trim(c.Text), name) })
 	}
-	words, inTime := b.shape.misplacedWords(cells)
 	return repeatsName || afterGap && words == len(b.shape) && (inTime || words >= 2)
 }
 
