@@ -60,7 +60,7 @@ func (b *Body) Take(raw string, cells []Cell, malformed bool) Role {
 	switch {
 	case strings.TrimPrefix(raw, "\ufeff") == b.Header.Text && raw != "":
 		return Filler
-	case b.marked(raw) && b.isComment(cells, malformed):
+	case b.marked(raw) && b.isComment(cells, malformed, afterGap):
 		b.afterGap = true
 		return Comment
 	case malformed || b.startsWithValue(cells):
@@ -87,7 +87,7 @@ var spreadsheetErrors = []string{"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!
 
 // isComment decides for a line that starts as comments do. Unless the user has named the mark,
 // one that could be a row, such as #12,red,3, is a row.
-func (b *Body) isComment(cells []Cell, malformed bool) bool {
+func (b *Body) isComment(cells []Cell, malformed, afterGap bool) bool {
 	if b.layout.hints.Comment != "" || malformed {
 		return true
 	}
@@ -99,7 +99,7 @@ func (b *Body) isComment(cells []Cell, malformed bool) bool {
 		return remark || len(cells) == 1 || !hasValue(cells)
 	}
 	words, _ := b.shape.misplacedWords(cells)
-	return words > 0 && !hasValue(cells) || remark && b.shape.lacksTime(cells)
+	return words > 0 && !hasValue(cells) || (remark || afterGap) && b.shape.lacksTime(cells)
 }
 
 // startsWithValue is the quick way to know most rows: the first column of numbers or times has a digit first.
