@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"os"
+	"runtime/debug"
 	"time"
 
 	"github.com/qferry/qferry/cmd/qferry/internal/console"
@@ -58,6 +59,8 @@ func (a *app) runIngest(ctx context.Context, args []string, f ingestFlags) error
 		return err
 	}
 	defer r.Close()
+	restoreGC := collectSooner(r.Plan())
+	defer restoreGC()
 	if f.dryRun {
 		return a.dryRun(ctx, r, f.dedup)
 	}
@@ -79,4 +82,19 @@ func (a *app) reportBadLine(line *ingest.BadLine, nth int64) {
 	} else if nth == maxBadLineNotes+1 {
 		a.Notef("further bad lines are only counted")
 	}
+}
+
+// collectSooner keeps the heap from growing to twice what a great many columns take, unless GOGC
+// says otherwise. It would slow any other load by a tenth.
+func collectSooner(plan ingest.Plan) (restore func()) {
+	const manyColumns = 50_000
+	columns := 0
+	for _, t := range plan.Tables {
+		columns += len(t.Columns)
+	}
+	if columns < manyColumns || os.Getenv("GOGC") != "" {
+		return func() {}
+	}
+	earlier := debug.SetGCPercent(25)
+	return func() { debug.SetGCPercent(earlier) }
 }

@@ -26,7 +26,7 @@ const (
 const (
 	defaultFlushRows = 1000    // that of auto_flush_rows
 	resumeFlushRows  = 20_000  // with --resume, where each flush waits for the disk
-	flushBytes       = 4 << 20 // so that rows of many columns do not pile up
+	flushBytes       = 1 << 20 // so that rows of many columns do not pile up
 )
 
 // A destination is the sender of an ingest.

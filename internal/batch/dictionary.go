@@ -39,6 +39,8 @@ type dictionary struct {
 	buckets []bucket // open addressing, linear probing, at most half full
 	salt    [2]uint64
 	seed    maphash.Seed
+	// sparseBelow is the number of buckets up to which they are kept very sparse.
+	sparseBelow int
 }
 
 // A bucket holds a text of up to shortText bytes whole, in its key, so that a
@@ -52,11 +54,13 @@ type bucket struct {
 const (
 	shortText  = 16
 	minBuckets = 64
+	// A batch has one dictionary of symbols, but one of names for each table.
+	sparseSymbols, sparseNames = 1 << 14, 1 << 9
 )
 
 // newDictionary returns one that holds a copy of l.
 func newDictionary(l symbols.List) *dictionary {
-	d := &dictionary{salt: [2]uint64{rand.Uint64(), rand.Uint64()}, seed: maphash.MakeSeed()}
+	d := &dictionary{salt: [2]uint64{rand.Uint64(), rand.Uint64()}, seed: maphash.MakeSeed(), sparseBelow: sparseSymbols}
 	d.AddEntries(l.Entries(0, l.Len()))
 	d.reindex()
 	return d
@@ -179,8 +183,7 @@ func (d *dictionary) insert(text string) code {
 // crowded keeps a small table very sparse: a second probe is a mispredicted
 // branch, which costs more than the rest of a lookup.
 func (d *dictionary) crowded() bool {
-	const small = 1 << 14
-	return d.Len()*2 > len(d.buckets) || len(d.buckets) < small && d.Len()*16 > len(d.buckets)
+	return d.Len()*2 > len(d.buckets) || len(d.buckets) < d.sparseBelow && d.Len()*16 > len(d.buckets)
 }
 
 func (d *dictionary) bucketOf(id int) *bucket {

@@ -34,6 +34,7 @@ func (n *names[T]) find(name string) *T {
 func (n *names[T]) add(name string, create func() *T) *T {
 	if n.spellings == nil {
 		n.spellings = newDictionary(symbols.List{})
+		n.spellings.sparseBelow = sparseNames
 	}
 	if n.folded == nil {
 		n.folded = map[string]*T{}

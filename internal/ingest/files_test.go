@@ -151,6 +151,7 @@ func TestManyTablesOfManyColumns(t *testing.T) {
 		fmt.Fprintf(&text, `{"_table":"t%d"%s}`+"\n", i, keys.String())
 	}
 	assert.Len(t, read(t, file(t, text.String()), ingest.Options{Table: "-"}).clean(t), tables)
+	assert.Less(t, heldByReader(t, text.String(), ingest.Options{}), int64(tables*200*450))
 }
 
 func TestValuesInFolderNamesAreReported(t *testing.T) {

@@ -48,6 +48,9 @@ func (r *rules) flushNotes() {
 // decide chooses the designated timestamp, and the types of the columns that
 // have had a value.
 func (r *rules) decide(t *table) error {
+	for _, c := range t.columns {
+		c.cells.sumUp()
+	}
 	if err := r.findTime(t); err != nil {
 		return err
 	}
@@ -58,17 +61,23 @@ func (r *rules) decide(t *table) error {
 	}
 	switch {
 	case t.records == 0:
-	case t.time == nil && r.Timestamp == "", t.ownTime && t.time != nil && t.time.seen.cells == 0:
+	case t.time == nil && r.Timestamp == "", t.ownTime && t.time != nil && t.time.seen().cells == 0:
 		r.note("no column holds a timestamp, so rows get the time at which they are read (see --timestamp)")
 	case t.time != nil && t.joined == nil && !strings.EqualFold(t.time.source, export.TimestampKey):
 		r.note("column %s is the designated timestamp, which a new table calls %q", quote(t.time.source), export.TimestampKey)
 	}
 	t.decided = true
+	for _, c := range t.columns {
+		// Only the values of times are compared with the evidence as they are converted.
+		if c.typ() != 0 && !isTime(c.typ()) && !c.timePart && c != t.time {
+			c.cells = sample{}
+		}
+	}
 	return nil
 }
 
 func (r *rules) decideColumn(t *table, c *column) (err error) {
-	e := &c.seen
+	e := c.seen()
 	switch {
 	case c.meta, c.timePart && c != t.time:
 		return nil
@@ -131,8 +140,8 @@ func (r *rules) needsMark(c *column, f cell.Form) bool {
 }
 
 func (r *rules) checkMark(c *column) error {
-	for f, n := range c.seen.forms {
-		if x := c.seen.eitherNumber; n > 0 && r.needsMark(c, cell.Form(f)) {
+	for f, n := range c.seen().forms {
+		if x := c.seen().eitherNumber; n > 0 && r.needsMark(c, cell.Form(f)) {
 			return fmt.Errorf("%v: %v in column %s %s", x.at, x, quote(c.source), markAdvice)
 		}
 	}
@@ -140,7 +149,7 @@ func (r *rules) checkMark(c *column) error {
 }
 
 func (r *rules) inferNumber(c *column) {
-	e := &c.seen
+	e := c.seen()
 	fractions, scale := e.fractions(r.mark(c))
 	switch size := e.whole + scale; {
 	case !fractions && !r.complete && e.whole < 15:
@@ -165,7 +174,7 @@ func (r *rules) inferNumber(c *column) {
 }
 
 func (r *rules) inferText(c *column) {
-	e := &c.seen
+	e := c.seen()
 	numbers := e.numbers(0) + e.forms[cell.GroupedPoint]
 	c.inferred = qwp.TypeVarchar
 	if !e.varied && (int64(len(e.distinct))+numbers+e.times)*2 <= e.cells {

@@ -37,7 +37,7 @@ func (m *fileMarks) add(s *source, tables []*table, given byte) error {
 // countMarks counts the numbers that show each decimal mark, in the columns that hold numbers.
 func countMarks(columns []*column) (points, commas int64) {
 	for _, c := range columns {
-		if e := &c.seen; e.largely(e.numbers(0)+e.forms[cell.GroupedPoint]) && !isText(c.given) {
+		if e := c.seen(); e.largely(e.numbers(0)+e.forms[cell.GroupedPoint]) && !isText(c.given) {
 			points += e.forms[cell.Point]
 			commas += e.forms[cell.Comma]
 		}

@@ -100,7 +100,7 @@ func (r *Reader) noteUntimedLines(t *table) {
 	if !t.ownTime || t.time == nil || t.time.source != export.TimestampKey {
 		return
 	}
-	if timed := t.time.seen.cells; timed > 0 && timed < t.records {
+	if timed := t.time.seen().cells; timed > 0 && timed < t.records {
 		r.note("%d of the %d lines for table %s have no timestamp, and get the time at which they are read",
 			t.records-timed, t.records, quote(t.name))
 	}

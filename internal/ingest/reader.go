@@ -242,12 +242,13 @@ func timeOfReading(t *table) qwp.Value {
 // decideLate decides a column by its first value, which has come after the start of a pipe.
 func (r *Reader) decideLate(t *table, c *column, in *split.Cell) error {
 	if c.declared == 0 {
-		c.seen.observe(in, r.observer())
+		c.cells.add(in, r.observer())
 	}
+	c.cells.sumUp()
 	err := r.decideColumn(t, c)
 	r.flushNotes()
 	if err != nil {
-		c.seen = evidence{}
+		c.cells = sample{}
 	}
 	return err
 }

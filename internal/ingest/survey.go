@@ -164,7 +164,7 @@ func (r *Reader) observe(t *table) {
 	o := r.observer()
 	for i, c := range r.bound {
 		if !c.meta && (c.declared == 0 || c.given != 0) {
-			c.seen.observe(&r.rec.cells[i], o)
+			c.cells.add(&r.rec.cells[i], o)
 		}
 	}
 }

@@ -34,27 +34,28 @@ type table struct {
 	allColumns *int                // counts those of all the input's tables
 }
 
+// The small fields of a column stand together, as an input can have a million columns.
 type column struct {
 	source string // the header or key
 	name   string // empty until it is decided
-	meta   bool   // _table or _types, which is no data
-	seen   evidence
+	cells  sample
+	reason string // for its type
+	scale  int    // of a decimal: the first rows fix it for the table
 
+	lastBind int64 // the last record that had this key
+
+	meta     bool     // _table or _types, which is no data
 	given    qwp.Type // by the user
 	declared qwp.Type // by the last _types
 	inferred qwp.Type
-	reason   string
 	mark     byte // the decimal mark that its own numbers show, or 0
-	scale    int  // of a decimal: the first rows fix it for the table
 
 	// Of a time.
+	strict   bool // format is the user's, so no other spelling is tried
+	timePart bool // it is joined into the designated timestamp
 	epoch    EpochUnit
 	format   cell.Format    // the user's, or that of digits such as 20240425
-	strict   bool           // format is the user's, so no other spelling is tried
 	repeated *repeatedHours // if it may have times that the clocks showed twice
-	timePart bool           // it is joined into the designated timestamp
-
-	lastBind int64 // the last record that had this key
 }
 
 func (c *column) typ() qwp.Type {
@@ -66,6 +67,9 @@ func (c *column) typ() qwp.Type {
 	}
 	return c.inferred
 }
+
+// seen returns the evidence of the column's cells so far, which must not be changed.
+func (c *column) seen() *evidence { return c.cells.evidence() }
 
 // matches reports whether the user's name for a column means c.
 func (c *column) matches(name string) bool {
@@ -168,9 +172,9 @@ func isTime(t qwp.Type) bool {
 func dateOrder(columns []*column) cell.Order {
 	var dayFirst, monthFirst bool
 	for _, c := range columns {
-		if c.seen.largely(c.seen.times) {
-			dayFirst = dayFirst || c.seen.orders[cell.DayFirst] > 0
-			monthFirst = monthFirst || c.seen.orders[cell.MonthFirst] > 0
+		if c.seen().largely(c.seen().times) {
+			dayFirst = dayFirst || c.seen().orders[cell.DayFirst] > 0
+			monthFirst = monthFirst || c.seen().orders[cell.MonthFirst] > 0
 		}
 	}
 	switch {

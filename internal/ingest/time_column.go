@@ -82,12 +82,12 @@ func (t *table) columnNamed(name string) *column {
 
 func (r *rules) useNamed(t *table, named []*column) error {
 	first := named[0]
-	isYear := first.namedAs(partYear) && first.seen.isSmallInteger(4) && r.TimeFormat == nil && r.EpochUnit == 0
+	isYear := first.namedAs(partYear) && first.seen().isSmallInteger(4) && r.TimeFormat == nil && r.EpochUnit == 0
 	if len(named) > 1 || isYear {
 		return r.join(t, named)
 	}
 	t.time = first
-	if clocks := t.clockColumns(first); first.seen.isDateOnly() && len(clocks) > 0 {
+	if clocks := t.clockColumns(first); first.seen().isDateOnly() && len(clocks) > 0 {
 		r.note("column %s has only dates; --timestamp %s would add the time of day", quote(first.source), listFlag(first, clocks[0]))
 	}
 	return nil
@@ -123,7 +123,7 @@ func (r *rules) likeliestTime(t *table) (*column, error) {
 // strong name, values that cannot be read count too: an error that names a flag is better than
 // rows with the wrong time.
 func (r *rules) timeRank(t *table, c *column) rank {
-	e := &c.seen
+	e := c.seen()
 	if !c.mayBeTime() || t.isClock(c) {
 		return 0
 	}
@@ -153,7 +153,7 @@ func (r *rules) timeRank(t *table, c *column) rank {
 
 // mayBeDuration reports whether a column has a name such as uptime, and numbers that are too small for a recent time.
 func (r *rules) mayBeDuration(c *column) bool {
-	e := &c.seen
+	e := c.seen()
 	asked := c.given != 0 || r.EpochUnit != 0 || r.TimeFormat != nil
 	return !asked && c.rank() < rankDate && e.times == 0 && e.whole%3 == 0 && !e.isCalendar()
 }
@@ -170,7 +170,7 @@ func (e *evidence) looksLikeTime() bool {
 // the import if some column seems to have their own.
 func (r *rules) refuseUnreadable(t *table) error {
 	for _, c := range t.columns {
-		e, rank := &c.seen, c.rank()
+		e, rank := c.seen(), c.rank()
 		if !c.mayBeTime() || e.first == nil || e.cells == e.missing || e.largely(e.times) || e.reachesBefore1970() {
 			continue
 		}
@@ -197,7 +197,7 @@ func dropDigit(r rune) rune {
 
 // unreadable is the refusal of a column that should hold the time and does not, with the flags that may help.
 func unreadable(c *column) error {
-	e := &c.seen
+	e := c.seen()
 	advice := "give their form with --time-format, such as '%d.%m.%Y %H:%M:%S'"
 	switch {
 	case e.largely(e.clocks):

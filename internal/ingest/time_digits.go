@@ -139,7 +139,7 @@ func (e *evidence) reachesBefore1970() bool {
 
 // readNumbers decides how the numbers in a column of times are read: it sets c.format or c.epoch.
 func (r *rules) readNumbers(c *column, designated bool) error {
-	e := &c.seen
+	e := c.seen()
 	unit := e.epochUnit()
 	if fit := e.calendar(); fit != nil {
 		if unit != 0 && !fit.proven() {
@@ -204,7 +204,7 @@ func (e *evidence) firstYear() int {
 }
 
 func ambiguous(c *column, format string, unit EpochUnit) error {
-	x := c.seen.first
+	x := c.seen().first
 	return fmt.Errorf("%v: %v in column %s reads as a time in two ways: say which with --time-format %s, or with --epoch-unit %s for %v",
 		x.at, x, quote(c.source), format, unit.flag(), unit)
 }

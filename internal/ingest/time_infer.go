@@ -10,7 +10,7 @@ import (
 
 // inferTime decides how a column of times is read, and its type.
 func (r *rules) inferTime(t *table, c *column) error {
-	e, designated := &c.seen, c == t.time
+	e, designated := c.seen(), c == t.time
 	numbers := e.numbers(0)
 	c.epoch = r.EpochUnit
 	switch {
@@ -48,7 +48,7 @@ func (r *rules) inferTime(t *table, c *column) error {
 
 // checkSpelling refuses a column whose values each read as a time, and as a whole may mean other times.
 func (r *rules) checkSpelling(c *column, designated bool) error {
-	e := &c.seen
+	e := c.seen()
 	refuse := func(x *example, doubt string) error {
 		return fmt.Errorf("%v: %v in column %s %s", x.at, x, quote(c.source), doubt)
 	}
@@ -70,8 +70,8 @@ func (r *rules) checkSpelling(c *column, designated bool) error {
 
 // formatIsForOthers reports whether the user's format fits none of the timestamps, and does fit another column.
 func (t *table) formatIsForOthers() bool {
-	return t.time.seen.formatted == 0 && slices.ContainsFunc(t.columns, func(c *column) bool {
-		return c.seen.largely(c.seen.formatted) && (isTime(c.given) || c.seen.numbers(0) == 0)
+	return t.time.seen().formatted == 0 && slices.ContainsFunc(t.columns, func(c *column) bool {
+		return c.seen().largely(c.seen().formatted) && (isTime(c.given) || c.seen().numbers(0) == 0)
 	})
 }
 
@@ -87,10 +87,10 @@ func (r *rules) inferJoinedTime(t *table) error {
 	}
 	nanos := false
 	for _, c := range j.columns {
-		if x := c.seen.abbreviated; x != nil && r.Zone == nil {
+		if x := c.seen().abbreviated; x != nil && r.Zone == nil {
 			return fmt.Errorf("%v: %v in column %s has an abbreviation that may mean several zones: name one with --timezone", x.at, x, quote(c.source))
 		}
-		nanos = nanos || c.seen.subMicro || c.seen.scale > 6 && c.seen.formatted == 0 && c.seen.whole > 1
+		nanos = nanos || c.seen().subMicro || c.seen().scale > 6 && c.seen().formatted == 0 && c.seen().whole > 1
 	}
 	first.inferred = timestampType(nanos)
 	return nil
@@ -119,7 +119,7 @@ func (r *rules) readInZone(c *column, mayRepeat bool) {
 
 // checkAbbreviation refuses a column whose first abbreviation of a zone does not fit the user's zone.
 func (r *rules) checkAbbreviation(c *column) error {
-	x := c.seen.abbreviated
+	x := c.seen().abbreviated
 	var t cell.Time
 	if x == nil || !c.parseTime(&t, x.text) {
 		return nil

@@ -44,11 +44,11 @@ func (j *joinedTime) explain(bad *misfit) error {
 // isClock reports whether a column holds times of day. Those such as 10.11.12 also read as dates,
 // and count only under the name of a time, beside a column of dates.
 func (t *table) isClock(c *column) bool {
-	e := &c.seen
+	e := c.seen()
 	if e.datesOrClocks == 0 {
 		return e.largely(e.clocks)
 	}
-	isDate := func(other *column) bool { return other != c && other.seen.isDateOnly() }
+	isDate := func(other *column) bool { return other != c && other.seen().isDateOnly() }
 	return e.largely(e.clocks+e.datesOrClocks) && c.hasWord(partClock) && slices.ContainsFunc(t.columns, isDate)
 }
 
@@ -81,9 +81,9 @@ func (c *column) fitAsClock(date *column) int {
 // joinClock adds a time of day to t.time if that has only dates, and another column has one.
 func (r *rules) joinClock(t *table) error {
 	date := t.time
-	if !date.seen.isDateOnly() {
+	if !date.seen().isDateOnly() {
 		// A stray with a time of day among the dates must not leave all the others at midnight.
-		if clocks := t.clockColumns(date); date.seen.largely(date.seen.midnights) && len(clocks) > 0 && clocks[0].fitAsClock(date) > 1 {
+		if clocks := t.clockColumns(date); date.seen().largely(date.seen().midnights) && len(clocks) > 0 && clocks[0].fitAsClock(date) > 1 {
 			return unsureOfClock(date, clocks[0])
 		}
 		return nil
@@ -101,7 +101,7 @@ func (r *rules) joinClock(t *table) error {
 
 func (r *rules) joinAndTell(t *table, columns []*column) error {
 	for _, c := range t.columns {
-		if x := c.seen.first; x != nil && c.mayBeTime() && (strings.EqualFold(x.text, "AM") || strings.EqualFold(x.text, "PM")) && lacksHalfOfDay(columns) {
+		if x := c.seen().first; x != nil && c.mayBeTime() && (strings.EqualFold(x.text, "AM") || strings.EqualFold(x.text, "PM")) && lacksHalfOfDay(columns) {
 			return fmt.Errorf("column %s may say which half of the day is meant: if so give --timestamp %s with a --time-format such as '%%F %%I:%%M %%p', "+
 				"and if not, --timestamp %s", quote(c.source), listFlag(append(slices.Clone(columns), c)...), listFlag(columns...))
 		}
@@ -113,19 +113,19 @@ func (r *rules) joinAndTell(t *table, columns []*column) error {
 // lacksHalfOfDay reports whether the columns of a joined time end in a time of day that has no AM or PM of its own.
 func lacksHalfOfDay(columns []*column) bool {
 	last := columns[len(columns)-1]
-	return !last.namedAs(partDay) && !strings.ContainsAny(last.seen.first.text, "Mm")
+	return !last.namedAs(partDay) && !strings.ContainsAny(last.seen().first.text, "Mm")
 }
 
 // refuseClockAsTime refuses a t.time that lies in the last century and years before the dates of another
 // column. It may be their time of day: 130509123 for 13:05:09.123, or 13:05 on a stand-in day such as 1970-01-01.
 func (t *table) refuseClockAsTime() error {
 	clock := t.time
-	year := clock.seen.firstYear()
-	if year == 0 || year > 2000 || clock.seen.isDateOnly() || clock.seen.times > 0 && year > 1970 {
+	year := clock.seen().firstYear()
+	if year == 0 || year > 2000 || clock.seen().isDateOnly() || clock.seen().times > 0 && year > 1970 {
 		return nil
 	}
 	for _, date := range t.columns {
-		if date.hasWord(partDate) && date.seen.isDateOnly() && date.seen.firstYear() > year+1 {
+		if date.hasWord(partDate) && date.seen().isDateOnly() && date.seen().firstYear() > year+1 {
 			return unsureOfClock(date, clock)
 		}
 	}
@@ -153,7 +153,7 @@ func (r *rules) findClock(t *table, date *column, taken []*column) ([]*column, e
 		return parts, nil
 	}
 	for _, c := range t.columns {
-		e := &c.seen
+		e := c.seen()
 		if c == date || !c.mayBeTime() || c.fitAsClock(date) < 2 || e.cells == e.missing || c.isHeartRate() {
 			continue
 		}
@@ -163,7 +163,7 @@ func (r *rules) findClock(t *table, date *column, taken []*column) ([]*column, e
 		if fullWidth || r.TimeFormat != nil {
 			return []*column{c}, nil
 		}
-		if !e.real || e.whole == 6 || date.seen.repeatsDays() {
+		if !e.real || e.whole == 6 || date.seen().repeatsDays() {
 			return nil, unsureOfClock(date, c)
 		}
 		r.note("column %s is not read as a time of day, so rows get the midnight of %s (see --timestamp)", quote(c.source), quote(date.source))
@@ -175,11 +175,11 @@ func (r *rules) findClock(t *table, date *column, taken []*column) ([]*column, e
 // is not a usual one, could tell them apart as a time of day.
 func (t *table) refuseClockAfter(date *column) error {
 	i := slices.Index(t.columns, date) + 1
-	if i == len(t.columns) || !t.columns[i].mayBeTime() || !date.seen.repeatsDays() {
+	if i == len(t.columns) || !t.columns[i].mayBeTime() || !date.seen().repeatsDays() {
 		return nil
 	}
 	next := t.columns[i]
-	e := &next.seen
+	e := next.seen()
 	// The name must start with the word, as hour_ending does and cost_per_hour does not.
 	isHour := next.hasWord(partHour) && slices.Contains(partNames[partHour], words(next.source)[0]) && e.fitsPart(partHour) && !next.isHeartRate()
 	// Durations differ in width.
@@ -192,11 +192,11 @@ func (t *table) refuseClockAfter(date *column) error {
 
 // isHeartRate reports whether the column is called hr, and starts with a number that is neither an hour nor one such as 1300.
 func (c *column) isHeartRate() bool {
-	if plainName(c.source) != "hr" || c.seen.first == nil {
+	if plainName(c.source) != "hr" || c.seen().first == nil {
 		return false
 	}
-	first, err := strconv.ParseFloat(c.seen.first.text, 64)
-	return err == nil && first > 24 && c.seen.whole <= 3
+	first, err := strconv.ParseFloat(c.seen().first.text, 64)
+	return err == nil && first > 24 && c.seen().whole <= 3
 }
 
 // refuseLikelyParts is for a table with no timestamp. It refuses a year that is followed by a day of
@@ -207,7 +207,7 @@ func (t *table) refuseLikelyParts() error {
 			return false
 		}
 		c := t.columns[i]
-		return c.mayBeTime() && (c.hasWord(p) || plainName(c.source) == initial) && c.seen.fitsPart(p)
+		return c.mayBeTime() && (c.hasWord(p) || plainName(c.source) == initial) && c.seen().fitsPart(p)
 	}
 	for year := range t.columns {
 		if !is(year, partYear, "y") || year+1 == len(t.columns) {
@@ -216,7 +216,7 @@ func (t *table) refuseLikelyParts() error {
 		end, advice := year+3, ""
 		switch next := t.columns[year+1]; {
 		case is(year+1, partMonth, "m") && is(year+2, partDay, "d"):
-		case next.isDayOfYear() && next.seen.isSmallInteger(3):
+		case next.isDayOfYear() && next.seen().isSmallInteger(3):
 			end, advice = year+2, " with a --time-format such as '%Y %j'"
 		default:
 			continue
@@ -261,7 +261,7 @@ func (t *table) partsFrom(first, last part, taken []*column) []*column {
 		i := slices.IndexFunc(t.columns, func(c *column) bool {
 			isMinimum := hasMax && plainName(c.source) == "min"
 			// Under its full name a minute counts whatever it holds, as an error is better than whole hours.
-			fits := c.seen.fitsPart(p) || p == partMinute && plainName(c.source) == "minute" && c.seen.numbers(0) > 0
+			fits := c.seen().fitsPart(p) || p == partMinute && plainName(c.source) == "minute" && c.seen().numbers(0) > 0
 			return c.given == 0 && c.namedAs(p) && fits && !isMinimum && !c.isHeartRate() && !slices.Contains(taken, c) && !slices.Contains(parts, c)
 		})
 		if i < 0 {
@@ -293,15 +293,15 @@ func (r *rules) join(t *table, columns []*column) error {
 		columns = inOrderOfWriting(columns)
 	}
 	j := &joinedTime{columns: columns, dates: 1, texts: make([]string, len(columns))}
-	j.inParts = r.TimeFormat == nil && columns[0].seen.isSmallInteger(4)
+	j.inParts = r.TimeFormat == nil && columns[0].seen().isSmallInteger(4)
 	if j.inParts {
-		for j.dates < min(len(columns), 3) && columns[j.dates].seen.clocks == 0 {
+		for j.dates < min(len(columns), 3) && columns[j.dates].seen().clocks == 0 {
 			j.dates++
 		}
 	}
 	clocks := columns[j.dates:]
-	if len(clocks) == 1 && clocks[0].seen.largely(clocks[0].seen.numbers(0)) {
-		j.clockWidth = [...]int{2, 2, 2, 4, 4, 6, 6, 9}[min(clocks[0].seen.usualWhole(), 7)]
+	if len(clocks) == 1 && clocks[0].seen().largely(clocks[0].seen().numbers(0)) {
+		j.clockWidth = [...]int{2, 2, 2, 4, 4, 6, 6, 9}[min(clocks[0].seen().usualWhole(), 7)]
 		if r.TimeFormat == nil {
 			r.note("column %s is read as times of day written as %s (see --time-format)", quote(clocks[0].source), "HHMMSSfff"[:j.clockWidth])
 		}
@@ -322,7 +322,7 @@ func (r *rules) join(t *table, columns []*column) error {
 // If not, it only puts a time of day last.
 func inOrderOfWriting(columns []*column) []*column {
 	var sorted []*column
-	hasDate := slices.ContainsFunc(columns, func(c *column) bool { return c.seen.isDateOnly() })
+	hasDate := slices.ContainsFunc(columns, func(c *column) bool { return c.seen().isDateOnly() })
 	for p := partDate; p <= partMilli; p++ {
 		if p == partMonth && hasDate { // so that mm is the minute
 			continue
@@ -336,7 +336,7 @@ func inOrderOfWriting(columns []*column) []*column {
 		return sorted
 	}
 	sorted = slices.Clone(columns)
-	slices.SortStableFunc(sorted, func(a, b *column) int { return cmp.Compare(min(a.seen.clocks, 1), min(b.seen.clocks, 1)) })
+	slices.SortStableFunc(sorted, func(a, b *column) int { return cmp.Compare(min(a.seen().clocks, 1), min(b.seen().clocks, 1)) })
 	return sorted
 }
 

@@ -109,7 +109,7 @@ func (r *rules) epoch(c *column, typ qwp.Type, text string) (qwp.Value, *misfit)
 	unit, _, value := unitOf(typ)
 	from := r.EpochUnit
 	switch {
-	case from != 0 && c.seen.isOutlier(&n, from):
+	case from != 0 && c.seen().isOutlier(&n, from):
 		return qwp.Value{}, &misfit{problem: "seems to be in another unit, and would be decades off in that of --epoch-unit"}
 	case from != 0:
 	case c.declared != 0:

@@ -1,0 +1,53 @@
+package ingest
+
+import (
+	"strings"
+
+	"github.com/qferry/qferry/internal/ingest/split"
+)
+
+// A sample is what is known of one column's cells. Evidence takes as much memory as eight short
+// cells do, and an input can have a million columns with a cell or two each. So the first few
+// cells are kept as they are. The zero value is empty.
+type sample struct {
+	first []keptCell
+	sum   *evidence // of all cells, once first is full
+}
+
+type keptCell struct {
+	cell  split.Cell
+	where observer
+}
+
+const keptCells, longestKeptCell = 4, 64
+
+func (s *sample) add(c *split.Cell, o *observer) {
+	switch {
+	case s.sum != nil:
+		s.sum.observe(c, o)
+	case c.Kind == split.Null:
+	case len(s.first) < keptCells && len(c.Text) <= longestKeptCell:
+		kept := split.Cell{Text: strings.Clone(c.Text), Kind: c.Kind, Type: c.Type}
+		s.first = append(s.first, keptCell{kept, *o})
+	default:
+		s.sumUp()
+		s.sum.observe(c, o)
+	}
+}
+
+// sumUp turns the kept cells into evidence for good, which makes it cheap to ask for.
+func (s *sample) sumUp() {
+	s.sum = s.evidence()
+	s.first = nil
+}
+
+func (s *sample) evidence() *evidence {
+	if s.sum != nil {
+		return s.sum
+	}
+	e := new(evidence)
+	for i := range s.first {
+		e.observe(&s.first[i].cell, &s.first[i].where)
+	}
+	return e
+}
