@@ -59,6 +59,9 @@ func (r *rules) decide(t *table) error {
 			return err
 		}
 	}
+	if err := r.refuseZoneColumn(t); err != nil {
+		return err
+	}
 	switch {
 	case t.records == 0:
 	case t.time == nil && r.Timestamp == "", t.ownTime && t.time != nil && t.time.seen().cells == 0:

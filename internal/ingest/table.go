@@ -51,6 +51,7 @@ type column struct {
 	mark     byte // the decimal mark that its own numbers show, or 0
 
 	// Of a time.
+	zoneless bool // its values have no offset
 	strict   bool // format is the user's, so no other spelling is tried
 	timePart bool // it is joined into the designated timestamp
 	epoch    EpochUnit

@@ -105,6 +105,7 @@ func timestampType(nanos bool) qwp.Type {
 
 // readInZone prepares a column whose times have no offset.
 func (r *rules) readInZone(c *column, mayRepeat bool) {
+	c.zoneless = true
 	if c.reason != "" {
 		c.reason += "; "
 	}

@@ -138,6 +138,26 @@ func TestTimesThatAreRefused(t *testing.T) {
 	assert.ErrorContains(t, read(t, file(t, "ts\n2021-06-18"), ingest.Options{TimeFormat: timeFormat(t, "%d.%m.%Y")}).err, "fits 0 of the 1 values")
 }
 
+func TestZoneInAColumnOfItsOwn(t *testing.T) {
+	for text, refused := range map[string]bool{
+		"datetime,tz_cd,v\n2021-06-18 13:05,EDT,1":           true,
+		"date,time,offset\n2021-06-18,13:05,+02:00":          true,
+		"year,month,day,hour,where\n2021,6,18,13,Asia/Tokyo": true,
+		"time,utc_offset\n2021-06-18 13:05,-5":               true,
+		"time,timezone\n2021-06-18 13:05,UTC":                false,
+		"time,timezone\n2021-06-18T13:05:00Z,Asia/Tokyo":     false,
+		"time,zone\n2021-06-18 13:05,EST":                    false,
+		"time,offset\n2021-06-18 13:05,-5":                   false,
+	} {
+		if err := read(t, file(t, text), ingest.Options{}).err; refused {
+			assert.ErrorContains(t, err, "may be the zone of the times before it", text)
+			assert.Len(t, read(t, file(t, text), ingest.Options{Zone: time.UTC}).clean(t), 1, text)
+		} else {
+			assert.NoError(t, err, text)
+		}
+	}
+}
+
 func TestColumnsThatAreNoTime(t *testing.T) {
 	res := read(t, file(t, "t,response_time,data,year,version,id,birth_date\n21.5,130,a1,2014,1.2.3,1712149509,19500102\n"), ingest.Options{})
 	assert.Len(t, res.clean(t)[0].Fields, 7)
