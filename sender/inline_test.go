@@ -22,7 +22,7 @@ func TestRowPathIsInlined(t *testing.T) {
 		"../internal/batch": {
 			"(*Row).Symbol", "(*Row).String", "(*Row).Int", "(*Row).Float64", "(*Row).AtMicros", "(*Row).Reset", "Micros",
 			"(*Batch).fits", "(*Batch).grow", "(*table).follows", "(*table).putSmalls",
-			"(*table).hintOf", "(*table).sizeHints", "(*column).putWord", "(*presence).add", "(*decimalRange).holds",
+			"hintOf", "(*table).sizeHints", "(*column).putWord", "(*presence).add", "(*decimalRange).holds",
 			"(*dictionary).seek", "tinyKey", "wordsKey",
 		},
 	} {

@@ -64,7 +64,11 @@ func (c *column) room(n int) []byte {
 // putWord appends the low width bytes of word.
 func (c *column) putWord(word uint64, width int) {
 	n := len(c.data)
-	c.data = le.AppendUint64(c.data, word)[:n+width]
+	if cap(c.data)-n < 8 {
+		c.data = append(c.data, make([]byte, 8)...)
+	}
+	le.PutUint64(c.data[n:n+8], word)
+	c.data = c.data[:n+width]
 }
 
 // offsetSize is that of an element of column.ends.

@@ -1,7 +1,6 @@
 package batch
 
 import (
-	"math/bits"
 	"unsafe"
 )
 
@@ -24,18 +23,18 @@ func (b *Batch) addLoose(t *table, r *Row) bool {
 	}
 	t.sizeHints()
 	t.serial++
-	cells := r.cells[:r.n]
+	cells, hints, serial, row := r.cells[:r.n], t.hints, t.serial, t.rows
 	size, shape := 0, 0
 	for i := range cells {
 		c := &cells[i]
-		col := t.hints[t.hintOf(c.name)]
+		col := hints[hintOf(c.name, len(hints))]
 		if col == nil || !identical(col.name, c.name) {
 			col = t.lookUp(c)
 		}
-		if col == nil || col.seen == t.serial {
+		if col == nil || col.seen == serial {
 			return t.takeBack()
 		}
-		col.seen = t.serial
+		col.seen = serial
 		col.beforeRow = len(col.data)
 		shape = shape*31 + col.id
 		switch {
@@ -48,6 +47,13 @@ func (b *Batch) addLoose(t *table, r *Row) bool {
 		case col.op == opSmall:
 			col.putWord(c.bits, int(col.width))
 			size += int(col.width)
+		case col.op == opSymbol:
+			code := b.symbols.find(c.text)
+			if code == 0 {
+				return t.takeBack()
+			}
+			col.putWord(uint64(code), code.Len())
+			size += code.Len()
 		default:
 			added := b.putLoose(col, r, c)
 			if added == 0 {
@@ -55,7 +61,7 @@ func (b *Batch) addLoose(t *table, r *Row) bool {
 			}
 			size += added
 		}
-		col.present.add(t.rows)
+		col.present.add(row)
 	}
 	if size == 0 || t.sizeOfRow(size) > b.Limit-b.size {
 		return t.takeBack()
@@ -70,15 +76,10 @@ func (b *Batch) addLoose(t *table, r *Row) bool {
 	return true
 }
 
-// putLoose stores a value that is not small. It returns an upper bound on the bytes that this
+// putLoose stores a string or a large value. It returns an upper bound on the bytes that this
 // adds, or 0 if the value is out of the ordinary and has not been stored.
 func (b *Batch) putLoose(col *column, r *Row, c *cell) int {
-	switch col.op {
-	case opSymbol:
-		code := b.symbols.find(c.text)
-		col.putWord(uint64(code), code.Len())
-		return code.Len()
-	case opString:
+	if col.op == opString {
 		if len(c.text) > b.Limit-b.size || !validText(c.text) {
 			return 0
 		}
@@ -106,17 +107,17 @@ func (t *table) takeBack() bool {
 
 // sizeHints makes t.hints so sparse that two names seldom share a place.
 func (t *table) sizeHints() {
-	const placesForEach = 16
+	const placesForEach = 8
 	if want := placesForEach * (len(t.known.values) + 1); len(t.hints) < want {
-		t.hints = make([]*column, 1<<bits.Len(uint(want-1)))
+		t.hints = make([]*column, 2*want) // twice that, so that it seldom grows
 	}
 }
 
-// hintOf returns a name's place in t.hints. It goes by the address, as a constant name always
+// hintOf returns a name's place among so many hints. It goes by the address, as a constant name always
 // has the same one, and that is found in a third of the time that its content is.
-func (t *table) hintOf(name string) int {
+func hintOf(name string, places int) int {
 	address := uint64(uintptr(unsafe.Pointer(unsafe.StringData(name))))
-	return int(address*addressMixer>>40) & (len(t.hints) - 1)
+	return int(address * addressMixer >> 32 * uint64(places) >> 32)
 }
 
 // lookUp returns the column of a cell, or nil if its name has not been seen.
@@ -126,7 +127,7 @@ func (t *table) lookUp(c *cell) *column {
 		col = t.known.find(c.name)
 	}
 	if col != nil && identical(col.name, c.name) {
-		t.hints[t.hintOf(c.name)] = col
+		t.hints[hintOf(c.name, len(t.hints))] = col
 	}
 	return col
 }

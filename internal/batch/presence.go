@@ -20,7 +20,9 @@ func (p *presence) reset() {
 
 // add notes that one row has a value.
 func (p *presence) add(row int) {
-	p.cover(row + 1)
+	for len(p.words) <= row>>6 {
+		p.words = append(p.words, 0)
+	}
 	p.words[row>>6] |= 1 << (row & 63)
 	p.count++
 }
