@@ -7,10 +7,10 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 	"github.com/apache/arrow-go/v18/arrow/decimal"
-	"github.com/apache/arrow-go/v18/arrow/decimal128"
 	"github.com/apache/arrow-go/v18/arrow/float16"
 
 	"github.com/qferry/qferry/internal/batch"
+	"github.com/qferry/qferry/internal/wire"
 	"github.com/qferry/qferry/qwp"
 )
 
@@ -75,9 +75,9 @@ func column(values arrow.Array) (batch.Vector, error) {
 	case *array.Date64:
 		return vector(qwp.TypeDate, batch.FormFixed, a.Values()), nil
 	case *array.Decimal32:
-		return decimals(a, convert(a.Values(), func(d decimal.Decimal32) decimal.Decimal128 { return widen(int64(d)) }))
+		return decimals(a, convert(a.Values(), func(d decimal.Decimal32) decimal.Decimal64 { return decimal.Decimal64(d) }))
 	case *array.Decimal64:
-		return decimals(a, convert(a.Values(), func(d decimal.Decimal64) decimal.Decimal128 { return widen(int64(d)) }))
+		return decimals(a, a.Values())
 	case *array.Decimal128:
 		return decimals(a, a.Values())
 	case *array.Decimal256:
@@ -141,11 +141,17 @@ func designated(values arrow.Array) (v batch.Vector, _ error) {
 	return v, nil
 }
 
-func widen(unscaled int64) decimal.Decimal128 { return decimal128.FromI64(unscaled) }
-
-func decimals[T decimal.Decimal128 | decimal.Decimal256](a arrow.Array, unscaled []T) (batch.Vector, error) {
+// decimals gives the column the narrowest type that has the array's precision.
+func decimals[T decimal.Decimal64 | decimal.Decimal128 | decimal.Decimal256](a arrow.Array, unscaled []T) (batch.Vector, error) {
+	typ := a.DataType().(arrow.DecimalType)
 	v := vector(qwp.TypeDecimal256, batch.FormUnscaled, unscaled)
-	v.Scale = int(a.DataType().(arrow.DecimalType).GetScale())
+	v.Scale = int(typ.GetScale())
+	switch digits := max(int(typ.GetPrecision()), v.Scale); {
+	case digits <= wire.DecimalDigits(byte(qwp.TypeDecimal64)):
+		v.Type = qwp.TypeDecimal64
+	case digits <= wire.DecimalDigits(byte(qwp.TypeDecimal128)):
+		v.Type = qwp.TypeDecimal128
+	}
 	return v, qwp.NewDecimal(0, v.Scale).Err()
 }
 

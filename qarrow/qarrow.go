@@ -10,7 +10,7 @@
 //	dictionary of those                   SYMBOL
 //	timestamp in s, ms or µs; in ns       TIMESTAMP; TIMESTAMP_NS
 //	date32, date64                        DATE
-//	decimal32 to decimal256               DECIMAL
+//	decimal32 to decimal256               DECIMAL, as narrow as the precision allows
 //	the extension type arrow.uuid         UUID
 //	binary, of any kind                   BINARY
 //	list of float64, of any kind but      DOUBLE[], in which a null is NaN

@@ -110,10 +110,10 @@ func TestEveryType(t *testing.T) {
 		{typ: arrow.FixedWidthTypes.Timestamp_ns, column: qwp.TypeTimestampNanos, in: "2", want: "1970-01-01T00:00:00.000000002Z"},
 		{typ: numbers.Date32, column: qwp.TypeDate, in: `"1969-12-31"|"2026-01-05"`, want: "1969-12-31T00:00:00.000Z|2026-01-05T00:00:00.000Z"},
 		{typ: numbers.Date64, column: qwp.TypeDate, in: `"2026-01-05"`, want: "2026-01-05T00:00:00.000Z"},
-		{typ: &arrow.Decimal32Type{Precision: 9, Scale: 2}, column: qwp.TypeDecimal256, in: `"-1.50"|"7.00"`, want: "-1.50|7.00"},
-		{typ: &arrow.Decimal64Type{Precision: 18, Scale: 2}, column: qwp.TypeDecimal256, in: `"-1.50"|"7.00"`, want: "-1.50|7.00"},
+		{typ: &arrow.Decimal32Type{Precision: 9, Scale: 2}, column: qwp.TypeDecimal64, in: `"-1.50"|"7.00"`, want: "-1.50|7.00"},
+		{typ: &arrow.Decimal64Type{Precision: 18, Scale: 2}, column: qwp.TypeDecimal64, in: `"-1.50"|"7.00"`, want: "-1.50|7.00"},
 		{
-			typ: &arrow.Decimal128Type{Precision: 38, Scale: 2}, column: qwp.TypeDecimal256,
+			typ: &arrow.Decimal128Type{Precision: 38, Scale: 2}, column: qwp.TypeDecimal128,
 			in: `"-1.50"|"-123456789012345678901234567.89"`, want: "-1.50|-123456789012345678901234567.89",
 		},
 		{

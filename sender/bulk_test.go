@@ -380,3 +380,26 @@ func TestNewTableNamesTheField(t *testing.T) {
 	_, err := sender.NewTable[location]("a/b")
 	require.ErrorContains(t, err, `table "a/b"`)
 }
+
+func TestDecimal64s(t *testing.T) {
+	const most = 999_999_999_999_999_999
+	r := rig.New(t)
+	w, s := tapWire(r), r.Connect("")
+	values, nulls := []int64{150, -most, 0, most, 7, most + 1}, []bool{4: true, 5: false}
+	n, err := s.WriteColumns(r.Ctx, "d", sender.Decimal64s("v", values, 2).WithNulls(nulls), sender.TimesMicro(rig.Range(0, 6)))
+	require.ErrorContains(t, err, `row 5: qferry: invalid row: table "d", column "v": the decimal has too many digits`)
+	require.Equal(t, 5, n)
+	for _, scale := range []int{-1, 19, 258} {
+		n, err = s.WriteColumns(r.Ctx, "d", sender.Decimal64s("v", make([]int64, 6), scale))
+		require.ErrorIs(t, err, sender.ErrInvalidRow)
+		require.Zero(t, n)
+	}
+	require.NoError(t, s.Drain(r.Ctx))
+	rows := w.rows()
+	require.Len(t, rows, 5)
+	for i, want := range []string{"1.50", "-9999999999999999.99", "0.00", "9999999999999999.99"} {
+		require.Equal(t, qwp.TypeDecimal64, rows[i].Get("v").Type())
+		require.Equal(t, want, rows[i].Get("v").String())
+	}
+	require.True(t, rows[4].Get("v").IsNull())
+}

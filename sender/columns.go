@@ -183,6 +183,15 @@ func Decimals(name string, v []Decimal) Column {
 	return column(name, qwp.TypeDecimal256, batch.FormDecimal, v)
 }
 
+// Decimal64s is a DECIMAL column of up to 18 digits, each value of which is unscaled / 10^scale.
+// A value takes 8 bytes to store and send, where one of [Decimals] takes 32. A column that the
+// server creates for them over ws:: also has only 18 digits.
+func Decimal64s(name string, unscaled []int64, scale int) Column {
+	c := column(name, qwp.TypeDecimal64, batch.FormUnscaled, unscaled)
+	c.v.Scale = scale
+	return c
+}
+
 // Float64Arrays1D is a DOUBLE[] column. Nil is null.
 func Float64Arrays1D(name string, v [][]float64) Column {
 	return column(name, qwp.TypeDoubleArray, batch.FormArray1D, v)

@@ -64,14 +64,19 @@ func alignDecimals(dst, values []byte, width int) []byte {
 	dst = slices.Grow(dst, len(values)/decimalSize*width)
 	for ; len(values) >= decimalSize; values = values[decimalSize:] {
 		own := values[decimalSize-1]
-		if own == scale && width == 32 {
+		switch {
+		case own != scale:
+			aligned, _ := wire.ReadInt256(values).MulPow10(int(scale - own)) // admit saw that it fits
+			for _, word := range aligned[:width/8] {
+				dst = le.AppendUint64(dst, word)
+			}
+		case width == 32: // a copy of a constant size needs no call
 			dst = dst[:len(dst)+32]
 			*(*[32]byte)(dst[len(dst)-32:]) = [32]byte(values)
-			continue
-		}
-		aligned, _ := wire.ReadInt256(values).MulPow10(int(scale - own)) // admit saw that it fits
-		for _, word := range aligned[:width/8] {
-			dst = le.AppendUint64(dst, word)
+		default:
+			for i := 0; i < width; i += 8 {
+				dst = le.AppendUint64(dst, le.Uint64(values[i:]))
+			}
 		}
 	}
 	return dst

@@ -150,6 +150,9 @@ func putUUIDs(col *column, p unsafe.Pointer, stride uintptr, n int) int {
 }
 
 func putDecimals(v *Vector, col *column, p unsafe.Pointer, stride uintptr, n int) int {
+	if uint(v.Scale) > maxScale {
+		return 0
+	}
 	out := col.room(decimalSize * n)
 	for i := range n {
 		from, to := unsafe.Add(p, uintptr(i)*stride), (*[decimalSize]byte)(out[decimalSize*i:])
@@ -161,6 +164,10 @@ func putDecimals(v *Vector, col *column, p unsafe.Pointer, stride uintptr, n int
 			}
 			unscaled := wire.Int256(d.Words())
 			putDecimal(to, &unscaled, d.Scale())
+		case v.Param == 8:
+			low := *(*int64)(from)
+			sign := uint64(low >> 63)
+			putDecimal(to, &wire.Int256{uint64(low), sign, sign, sign}, v.Scale)
 		case v.Param == 16:
 			low, high := le.Uint64((*[16]byte)(from)[:]), le.Uint64((*[16]byte)(from)[8:])
 			sign := uint64(int64(high) >> 63)

@@ -109,6 +109,9 @@ func (r *Row) stage(name string, v *Vector, p unsafe.Pointer, i int) {
 	case FormOffsets:
 		r.stageSpan(name, v, p)
 	case FormUnscaled:
+		if err := qwp.NewDecimal(0, v.Scale).Err(); err != nil {
+			r.fail(name, err)
+		}
 		unscaled := wire.ReadInt256(unsafe.Slice((*byte)(p), v.Param))
 		r.unscaled(name, v.Type, &unscaled, v.Scale)
 	}

@@ -30,7 +30,7 @@ const (
 	FormArray3D                     // [][][]float64
 	FormArray                       // []float64, with its shape in Shapes
 	FormOffsets                     // an offset of Param bytes into Bytes; the next element is where the value ends
-	FormUnscaled                    // a decimal of Scale, as a little-endian integer of Param bytes: 16 or 32
+	FormUnscaled                    // a decimal of Scale, as a little-endian integer of Param bytes: 8, 16 or 32
 )
 
 // A Vector locates one column's values in memory: the elements of a slice, or

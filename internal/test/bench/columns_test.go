@@ -73,6 +73,7 @@ type series struct {
 	nulls      []bool
 	ids        []uuid.UUID
 	decimals   []sender.Decimal
+	cents      []int64
 }
 
 func seriesOf[T any](rows []T) (all []*series) {
@@ -102,6 +103,7 @@ func seriesOf[T any](rows []T) (all []*series) {
 				s.ids = append(s.ids, v)
 			case sender.Decimal:
 				s.decimals = append(s.decimals, v)
+				s.cents = append(s.cents, int64(v.Words()[0]))
 			}
 		}
 		all = append(all, s)
@@ -109,6 +111,7 @@ func seriesOf[T any](rows []T) (all []*series) {
 	return all
 }
 
+// column gives symbols as indexes, and decimals as integers, if indexed.
 func (s *series) column(from, to int, indexed bool) sender.Column {
 	switch {
 	case s.option == "timestamp":
@@ -123,6 +126,8 @@ func (s *series) column(from, to int, indexed bool) sender.Column {
 		return sender.Int64s(s.name, s.ints[from:to])
 	case s.ids != nil:
 		return sender.UUIDs(s.name, s.ids[from:to])
+	case s.decimals != nil && indexed:
+		return sender.Decimal64s(s.name, s.cents[from:to], 2)
 	case s.decimals != nil:
 		return sender.Decimals(s.name, s.decimals[from:to])
 	case s.nulls != nil:
@@ -172,8 +177,8 @@ func (s *series) array() arrow.Array {
 		return build(extensions.NewUUIDBuilder(mem), s.ids, nil)
 	case s.decimals != nil:
 		b := array.NewDecimal128Builder(mem, &arrow.Decimal128Type{Precision: 18, Scale: 2})
-		for _, d := range s.decimals {
-			b.Append(decimal128.FromU64(d.Words()[0]))
+		for _, cents := range s.cents {
+			b.Append(decimal128.FromI64(cents))
 		}
 		return b.NewArray()
 	}
