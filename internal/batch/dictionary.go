@@ -4,6 +4,7 @@ import (
 	"hash/maphash"
 	"math/bits"
 	"math/rand/v2"
+	"unsafe"
 
 	"github.com/qferry/qferry/internal/symbols"
 )
@@ -79,22 +80,25 @@ func (d *dictionary) indexSize() int64 {
 func (d *dictionary) find(text string) code { return d.probe(text).code }
 
 // The key of a short text is its length and a few overlapping loads that cover
-// it. One case spans lengths 2 to 7, as "buy" and "sell" must not be a
+// it. They are unsafe only to be free of bounds checks, and all lie within the
+// text. One case spans lengths 2 to 7, as "buy" and "sell" must not be a
 // mispredicted branch. Each is a function of its own, so that it is inlined.
 
 func isTiny(text string) bool  { return uint(len(text)-2) < 6 }
 func isWords(text string) bool { return uint(len(text)-8) <= shortText-8 }
 
 func tinyKey(text string) (a, b uint64) {
-	p, step := []byte(text), len(text)>>2<<1 // no copy, as it is only read
-	a = uint64(le.Uint16(p)) | uint64(le.Uint16(p[step:]))<<16
-	b = uint64(le.Uint16(p[len(p)-2-step:])) | uint64(le.Uint16(p[len(p)-2:]))<<16
-	return a, b
+	p, step := unsafe.Pointer(unsafe.StringData(text)), len(text)>>2<<1
+	return load16Pair(p, step), load16Pair(unsafe.Add(p, len(text)-2-step), step)
+}
+
+func load16Pair(p unsafe.Pointer, step int) uint64 {
+	return uint64(le.Uint16((*[2]byte)(p)[:])) | uint64(le.Uint16((*[2]byte)(unsafe.Add(p, step))[:]))<<16
 }
 
 func wordsKey(text string) (a, b uint64) {
-	p := []byte(text)
-	return le.Uint64(p), le.Uint64(p[len(p)-8:])
+	p := unsafe.Pointer(unsafe.StringData(text))
+	return le.Uint64((*[8]byte)(p)[:]), le.Uint64((*[8]byte)(unsafe.Add(p, len(text)-8))[:])
 }
 
 // seek returns the bucket that has this key, or the free one where it would go.
