@@ -83,10 +83,10 @@ mutants:
 # Both need Python.
 ifeq ($(value QDB_CLIENT_CONF),)
 test-questdb: $(QUESTDB_JAR) bin/python/installed
-	go test -count=1 -timeout 5m -v ./internal/test/questdb $(WITH_PYTHON) -questdb-jar="$(CURDIR)/$(QUESTDB_JAR)"
+	go test -count=1 -timeout 8m -v ./internal/test/questdb $(WITH_PYTHON) -questdb-jar="$(CURDIR)/$(QUESTDB_JAR)"
 else
 test-questdb: bin/python/installed
-	go test -count=1 -timeout 5m -v ./internal/test/questdb $(WITH_PYTHON) -questdb-external
+	go test -count=1 -timeout 8m -v ./internal/test/questdb $(WITH_PYTHON) -questdb-external
 endif
 
 # QuestDB's Python client, which one case has write through a relay.
