@@ -121,7 +121,10 @@ func TestObserversThatLogInTheirOwnWordsDoNotFeedBack(t *testing.T) {
 				slog.Info("repaired")
 				require.Len(t, b.delivered(p), 1)
 				time.Sleep(time.Second)
-				require.NoError(t, p.Do(b.Ctx, func(s *sender.Sender) error { return rig.BadRow(b.Ctx, s, 0) }))
+				// The lease reports the rejection only if that comes before it is given back.
+				if err := p.Do(b.Ctx, func(s *sender.Sender) error { return rig.BadRow(b.Ctx, s, 0) }); err != nil {
+					require.Equal(t, rejection.SchemaMismatch, rig.Rejection(t, err).Category)
+				}
 				time.Sleep(time.Second)
 				assert.Contains(t, messages(b.delivered(p)), "observed")
 			})
