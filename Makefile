@@ -42,9 +42,10 @@ vet:
 	go build ./...
 	go vet ./...
 
+# Nothing built here is run, so it is not optimised, which would take twice as long.
 cross:
 	@set -e; for p in $(PLATFORMS); do \
-		echo "build $$p"; CGO_ENABLED=0 GOOS=$${p%/*} GOARCH=$${p#*/} go build ./...; \
+		echo "build $$p"; CGO_ENABLED=0 GOOS=$${p%/*} GOARCH=$${p#*/} go build -gcflags='all=-N -l -dwarf=false' ./...; \
 	done
 
 # Fails if a program written against any release would no longer compile.

@@ -17,14 +17,6 @@ import (
 	"github.com/qferry/qferry/qwp"
 )
 
-// buildCommand builds qferry and returns its path.
-func buildCommand(t *testing.T) string {
-	command := filepath.Join(t.TempDir(), "qferry.exe") // Windows needs the suffix, and other systems ignore it
-	output, err := exec.CommandContext(t.Context(), "go", "build", "-o", command, "github.com/qferry/qferry/cmd/qferry").CombinedOutput()
-	require.NoError(t, err, "%s", output)
-	return command
-}
-
 // rowsOfCSV reads a file with the standard library alone. Its one TIMESTAMP is the designated one.
 func rowsOfCSV(t *testing.T, path string, types []qwp.Type) []qwp.Row {
 	records := must(csv.NewReader(strings.NewReader(string(must(os.ReadFile(path))))).ReadAll())

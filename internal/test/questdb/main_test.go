@@ -37,6 +37,11 @@ func TestMain(m *testing.M) {
 
 // runCases chooses the targets and returns the exit code of the tests.
 func runCases(m *testing.M) (code int, err error) {
+	commandDir, err = os.MkdirTemp("", "qferry-command")
+	if err != nil {
+		return 0, err
+	}
+	defer os.RemoveAll(commandDir)
 	switch {
 	case *jarFlag != "":
 		return runWithOwnServer(m, *jarFlag)
