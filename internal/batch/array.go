@@ -6,10 +6,9 @@ import (
 	"math"
 	"slices"
 
+	"github.com/qferry/qferry/internal/wire"
 	"github.com/qferry/qferry/qwp"
 )
-
-const maxRank = 32
 
 var errRagged = errors.New("the array is ragged: its rows differ in length")
 
@@ -30,8 +29,8 @@ func (r *Row) Array(name string, shape []int, values []float64) {
 }
 
 func checkShape(shape []int, elements int) error {
-	if len(shape) < 1 || len(shape) > maxRank {
-		return fmt.Errorf("an array has 1 to %d dimensions, not %d", maxRank, len(shape))
+	if len(shape) < 1 || len(shape) > wire.MaxRank {
+		return fmt.Errorf("an array has 1 to %d dimensions, not %d", wire.MaxRank, len(shape))
 	}
 	const huge = math.MaxInt32 + 1
 	want := uint64(1)

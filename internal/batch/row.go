@@ -239,13 +239,11 @@ func (r *Row) words(name string, v [4]uint64) {
 	r.large(name, kind(qwp.TypeLong256), start)
 }
 
-const maxGeohashBits = 60
-
 // Geohash stages a GEOHASH of the given precision.
 func (r *Row) Geohash(name string, hash uint64, bits int) {
 	switch {
-	case bits < 1 || bits > maxGeohashBits:
-		r.fail(name, fmt.Errorf("a geohash has 1 to %d bits, not %d", maxGeohashBits, bits))
+	case bits < 1 || bits > wire.MaxGeoBits:
+		r.fail(name, fmt.Errorf("a geohash has 1 to %d bits, not %d", wire.MaxGeoBits, bits))
 	case hash>>bits != 0:
 		r.fail(name, fmt.Errorf("geohash %#x has more than %d bits", hash, bits))
 	default:

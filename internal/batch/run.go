@@ -86,8 +86,10 @@ func (b *Batch) AddRun(vectors []Vector, base unsafe.Pointer, from, n, room int)
 	if err != nil || b.gapsDependOnValues(template) {
 		return 0
 	}
-	if cells := template.cells[:template.n]; !t.follows(cells) && b.replan(t, cells) != nil {
-		return 0
+	if cells := template.cells[:template.n]; !t.follows(cells) {
+		if err := b.replan(t, cells); err != nil {
+			return 0 // Add says what is wrong
+		}
 	}
 	t.settle()
 	rowSize := t.rowSize

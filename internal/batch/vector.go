@@ -3,6 +3,7 @@ package batch
 import (
 	"unsafe"
 
+	"github.com/qferry/qferry/internal/wire"
 	"github.com/qferry/qferry/qwp"
 )
 
@@ -132,13 +133,13 @@ func (v *Vector) kind() kind {
 	case v.Designated:
 		return kind(v.Type) | designatedKind
 	case v.Form == FormGeohash:
-		return kindOf(v.Type, min(max(v.Param, 1), maxGeohashBits))
+		return kindOf(v.Type, min(max(v.Param, 1), wire.MaxGeoBits))
 	case v.Form >= FormArray1D && v.Form <= FormArray3D:
 		return kindOf(v.Type, 1+int(v.Form-FormArray1D))
 	case v.Form == FormArray:
 		for i, shape := range v.Shapes {
 			if len(shape) > 0 && v.at(nil, i) != nil {
-				return kindOf(v.Type, min(len(shape), maxRank))
+				return kindOf(v.Type, min(len(shape), wire.MaxRank))
 			}
 		}
 		return kindOf(v.Type, 1)
