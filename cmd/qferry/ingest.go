@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"time"
 
@@ -50,6 +51,8 @@ func (a *app) runIngest(ctx context.Context, args []string, f ingestFlags) error
 		}
 	}
 
+	restoreCollector := tuneCollector()
+	defer restoreCollector()
 	start := time.Now()
 	f.Note = func(note string) { a.Notef("%s", note) }
 	stop := a.Progress(func() console.Step { return inputStep(in, "working out the types") })
@@ -59,8 +62,6 @@ func (a *app) runIngest(ctx context.Context, args []string, f ingestFlags) error
 		return err
 	}
 	defer r.Close()
-	restoreGC := collectSooner(r.Plan())
-	defer restoreGC()
 	if f.dryRun {
 		return a.dryRun(ctx, r, f.dedup)
 	}
@@ -84,17 +85,18 @@ func (a *app) reportBadLine(line *ingest.BadLine, nth int64) {
 	}
 }
 
-// collectSooner keeps the heap from growing to twice what a great many columns take, unless GOGC
-// says otherwise. It would slow any other load by a tenth.
-func collectSooner(plan ingest.Plan) (restore func()) {
-	const manyColumns = 50_000
-	columns := 0
-	for _, t := range plan.Tables {
-		columns += len(t.Columns)
-	}
-	if columns < manyColumns || os.Getenv("GOGC") != "" {
+// tuneCollector lets garbage grow to 24 MiB and a quarter of what is live, unless GOGC says otherwise.
+// By default it grows to as much as is live. With few columns that is so little that collecting costs
+// a fifth of the speed, and with very many it doubles the memory.
+func tuneCollector() (restore func()) {
+	if os.Getenv("GOGC") != "" {
 		return func() {}
 	}
+	// The collector counts the ballast as live. It is never touched, and so takes no memory.
+	ballast := make([]byte, 96<<20)
 	earlier := debug.SetGCPercent(25)
-	return func() { debug.SetGCPercent(earlier) }
+	return func() {
+		debug.SetGCPercent(earlier)
+		runtime.KeepAlive(ballast)
+	}
 }

@@ -17,9 +17,9 @@ const previewRows = 5
 
 // dryRun converts every record that was surveyed, so it never waits on a pipe.
 func (a *app) dryRun(ctx context.Context, r *ingest.Reader, dedupKeys []string) error {
-	plan := r.Plan()
+	plan, tables := r.Plan(), r.Tables()
 	first := map[string][]qwp.Row{}
-	schemas := ingest.NewSchemas(plan)
+	schemas := ingest.NewSchemas(tables)
 	var bad int64
 	for range plan.Records {
 		row, err := r.Next(ctx)
@@ -33,8 +33,8 @@ func (a *app) dryRun(ctx context.Context, r *ingest.Reader, dedupKeys []string) 
 			continue
 		}
 		schemas.Observe(row)
-		if len(plan.Tables) == 1 {
-			row.Table = plan.Tables[0].Name
+		if len(tables) == 1 {
+			row.Table = tables[0].Name
 		}
 		if len(first[row.Table]) < previewRows {
 			row.Fields = slices.Clone(row.Fields)
@@ -48,7 +48,7 @@ func (a *app) dryRun(ctx context.Context, r *ingest.Reader, dedupKeys []string) 
 			a.Resultf("%s: %s", file.Name, describeFile(file, plan.DecimalMark))
 		}
 	}
-	for _, t := range plan.Tables {
+	for _, t := range tables {
 		a.printTablePlan(t, first[t.Name])
 	}
 	if err := a.printCreateStatements(schemas, dedupKeys); err != nil {

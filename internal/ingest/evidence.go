@@ -24,7 +24,16 @@ const (
 type observer struct {
 	at      place
 	options *Options
-	columns int // that the input has so far
+	columns int       // that the input has so far
+	copy    *observer // see lasting
+}
+
+// lasting returns a copy of o that outlives the record. All of the record's cells share it.
+func (o *observer) lasting() *observer {
+	if o.copy == nil {
+		o.copy = new(*o)
+	}
+	return o.copy
 }
 
 // evidence sums up the cells of one column, in bounded memory.

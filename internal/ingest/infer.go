@@ -70,6 +70,7 @@ func (r *rules) decide(t *table) error {
 		r.note("column %s is the designated timestamp, which a new table calls %q", quote(t.time.source), export.TimestampKey)
 	}
 	t.decided = true
+	t.taken = nil
 	for _, c := range t.columns {
 		// Only the values of times are compared with the evidence as they are converted.
 		if c.typ() != 0 && !isTime(c.typ()) && !c.timePart && c != t.time {

@@ -19,7 +19,6 @@ type Plan struct {
 	DecimalMark byte  // 0 if no number showed it
 	Records     int64 // surveyed, bad ones included
 	Complete    bool  // those are all there are
-	Tables      []TablePlan
 }
 
 // A FilePlan says how one of the Input's Files is read.
@@ -86,7 +85,6 @@ func (r *Reader) settle() error {
 			return err
 		}
 		r.noteUntimedLines(t)
-		r.plan.Tables = append(r.plan.Tables, t.plan())
 	}
 	r.notePartitionKeys(all)
 	if len(all) == 1 && isText(all[0].inferred) && r.sources[0].format == CSV && r.Delimiter == 0 && r.Columns == nil {
@@ -146,6 +144,16 @@ func (r *Reader) checkNames(all []*column) error {
 		}
 	}
 	return nil
+}
+
+// Tables returns what the survey found of each table. It must be called before Next, which
+// follows the _types of the input as they come.
+func (r *Reader) Tables() []TablePlan {
+	var plans []TablePlan
+	for _, t := range r.tables {
+		plans = append(plans, t.plan())
+	}
+	return plans
 }
 
 func (t *table) plan() TablePlan {

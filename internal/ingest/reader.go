@@ -26,9 +26,6 @@ type Reader struct {
 	sources []*source
 	marks   fileMarks
 	plan    Plan
-	// ballast is never touched, and so takes no memory. Without it so little is live that the garbage
-	// collector would run every few blocks of text, which costs a fifth of the speed.
-	ballast []byte
 
 	pass   *pass // over source; nil before each
 	next   int   // the index of the source after it
@@ -137,6 +134,9 @@ func (r *Reader) nextRecord(ctx context.Context) error {
 func (r *Reader) nextSource() (err error) {
 	if r.next == len(r.sources) {
 		return io.EOF
+	}
+	if r.next == 0 {
+		r.rewind()
 	}
 	s := r.sources[r.next]
 	if s.format != 0 {

@@ -4,9 +4,10 @@ import (
 	"strings"
 
 	"github.com/qferry/qferry/internal/ingest/split"
+	"github.com/qferry/qferry/qwp"
 )
 
-// A sample is what is known of one column's cells. Evidence takes as much memory as eight short
+// A sample is what is known of one column's cells. Evidence takes as much memory as sixteen short
 // cells do, and an input can have a million columns with a cell or two each. So the first few
 // cells are kept as they are. The zero value is empty.
 type sample struct {
@@ -15,8 +16,10 @@ type sample struct {
 }
 
 type keptCell struct {
-	cell  split.Cell
-	where observer
+	text  string
+	kind  split.Kind
+	typ   qwp.Type
+	where *observer
 }
 
 const keptCells, longestKeptCell = 4, 64
@@ -27,8 +30,7 @@ func (s *sample) add(c *split.Cell, o *observer) {
 		s.sum.observe(c, o)
 	case c.Kind == split.Null:
 	case len(s.first) < keptCells && len(c.Text) <= longestKeptCell:
-		kept := split.Cell{Text: strings.Clone(c.Text), Kind: c.Kind, Type: c.Type}
-		s.first = append(s.first, keptCell{kept, *o})
+		s.first = append(s.first, keptCell{strings.Clone(c.Text), c.Kind, c.Type, o.lasting()})
 	default:
 		s.sumUp()
 		s.sum.observe(c, o)
@@ -46,8 +48,8 @@ func (s *sample) evidence() *evidence {
 		return s.sum
 	}
 	e := new(evidence)
-	for i := range s.first {
-		e.observe(&s.first[i].cell, &s.first[i].where)
+	for _, kept := range s.first {
+		e.observe(&split.Cell{Text: kept.text, Kind: kept.kind, Type: kept.typ}, kept.where)
 	}
 	return e
 }

@@ -14,7 +14,7 @@ import (
 // plan alone is not enough: only the values show a decimal's scale, a geohash's
 // bits and an array's rank, and the rows of a CSV file may name their own tables.
 type Schemas struct {
-	plan   Plan
+	plans  []TablePlan
 	tables []*Schema
 	byName map[string]*Schema // by folded name
 }
@@ -29,9 +29,9 @@ type Schema struct {
 	conflict   error                  // the first value that no one type holds with the earlier ones
 }
 
-// NewSchemas returns Schemas that have seen no rows of the plan's input.
-func NewSchemas(plan Plan) *Schemas {
-	return &Schemas{plan: plan, byName: map[string]*Schema{}}
+// NewSchemas returns Schemas that have seen no rows of the tables.
+func NewSchemas(plans []TablePlan) *Schemas {
+	return &Schemas{plans: plans, byName: map[string]*Schema{}}
 }
 
 // Tables returns the tables that have had a row, in the order of the input. Those
@@ -47,7 +47,7 @@ func (s *Schemas) Observe(row qwp.Row) {
 			return
 		}
 		table = &Schema{name: row.Table, columns: map[string]*ddl.Column{}}
-		for _, plan := range s.plan.Tables {
+		for _, plan := range s.plans {
 			if plan.Name == "" || wire.Fold(plan.Name) == key {
 				table.plans = append(table.plans, plan)
 			}

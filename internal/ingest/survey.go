@@ -17,8 +17,6 @@ import (
 // maxTitleLines is how many lines of a pipe may come before its first row.
 const maxTitleLines = 20
 
-const maxBallast = 16 << 20
-
 var (
 	errNeedTable = &UsageError{"--table is required, as the input has no " + export.TableKey}
 	// errEnough is how a visitor ends a pass early.
@@ -33,8 +31,7 @@ func Open(ctx context.Context, in *Input, opts Options) (*Reader, error) {
 			return nil, &UsageError{fmt.Sprintf("--table %s: %v", quote(opts.Table), err)}
 		}
 	}
-	_, size := in.Progress()
-	r := &Reader{ballast: make([]byte, min(size, maxBallast))}
+	r := &Reader{}
 	for i, file := range in.Files {
 		r.sources = append(r.sources, &source{File: file, in: in, index: i})
 	}
@@ -54,7 +51,6 @@ func Open(ctx context.Context, in *Input, opts Options) (*Reader, error) {
 		r.Close()
 		return nil, err
 	}
-	r.rewind()
 	return r, nil
 }
 

@@ -1,6 +1,7 @@
 package ingest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -21,8 +22,8 @@ type table struct {
 	name     string
 	columns  []*column
 	byKey    map[string]*column // JSON keys, as spelled
-	bySource map[string]*column // by folded source
-	taken    map[string]bool    // folded names
+	bySource map[string]*column // by folded source, unless byKey has the column under that
+	taken    map[string]bool    // folded names; nil until christen needs it
 	time     *column            // the designated timestamp, or its first column, or nil
 	joined   *joinedTime        // if that has several
 	exported bool               // it had _types
@@ -81,7 +82,7 @@ func (c *column) matches(name string) bool {
 func newTable(name string, types map[string]qwp.Type, allColumns *int) *table {
 	return &table{
 		name: name, types: types, allColumns: allColumns,
-		byKey: map[string]*column{}, bySource: map[string]*column{}, taken: map[string]bool{},
+		byKey: map[string]*column{}, bySource: map[string]*column{},
 	}
 }
 
@@ -112,7 +113,8 @@ func (t *table) forKey(key string, cells []split.Cell) (*column, error) {
 	}
 	key = strings.Clone(key)
 	source := norm.NFC.String(split.Trim(key))
-	c := t.bySource[wire.Fold(source)]
+	folded := wire.Fold(source)
+	c := cmp.Or(t.bySource[folded], t.byKey[folded])
 	if c == nil || slices.ContainsFunc(cells, func(other split.Cell) bool { return t.byKey[other.Key] == c }) {
 		var err error
 		c, err = t.add(source)
@@ -121,6 +123,9 @@ func (t *table) forKey(key string, cells []split.Cell) (*column, error) {
 		}
 	}
 	t.byKey[key] = c
+	if key == folded {
+		delete(t.bySource, folded)
+	}
 	return c, nil
 }
 
@@ -156,6 +161,12 @@ func (t *table) christen(c *column, flattened bool) (renamed bool) {
 	}
 	// A new table's designated timestamp has this name, whatever the file calls it.
 	reserved := func(name string) bool { return !escaped && strings.EqualFold(name, export.TimestampKey) }
+	if t.taken == nil {
+		t.taken = map[string]bool{}
+		for _, other := range t.columns {
+			t.taken[wire.Fold(other.name)] = true
+		}
+	}
 	c.name = base
 	for n := 2; t.taken[wire.Fold(c.name)] || reserved(c.name); n++ {
 		c.name = wire.Clip(base, qwp.MaxNameLen-5) + "_" + strconv.Itoa(n)
