@@ -50,11 +50,13 @@ type evidence struct {
 	whole, scale int              // the most digits before and after the mark
 	wholeCounts  [8]int64         // numbers, by their digits before the mark; the last is for 7 or more
 	epochs       [Nanos + 1]int64 // numbers that are likely times, by unit
+	overSixty    int64            // among the first hundred cells, whole numbers that end in 60 to 99, as no time of day does
 	rounded      int64            // large numbers with few digits, such as 2.01806E+11
 
 	fits                      []calendarFit // of numbers such as 20240425
 	sizes                     uint32        // a bit for each count of digits that has its fits
 	windowsTicks, dotNetTicks int64
+	counts                    countRange // of the numbers of 8 to 18 digits that are no dates
 
 	times         int64
 	orders        [cell.EitherOrder + 1]int64
@@ -162,6 +164,9 @@ func (e *evidence) observeSimple(text string, v int64, whole, scale int) {
 		return
 	}
 	e.forms[cell.Plain]++
+	if e.cells <= 100 && v%100 >= 60 {
+		e.overSixty++
+	}
 	if whole >= 8 {
 		e.epochs[unitOfSize(whole)]++
 		e.observeDigits(text, v)
@@ -206,6 +211,7 @@ func (e *evidence) observeAny(c *split.Cell, o *observer) {
 		if t.Abbr != "" {
 			keep(&e.abbreviated, o, text)
 		}
+		e.timeDigits = max(e.timeDigits, t.Digits)
 		e.subMicro = e.subMicro || t.Nanos%1000 != 0
 		keep(&e.word, o, text)
 		e.observeDistinct(text, false, o)

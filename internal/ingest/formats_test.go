@@ -17,7 +17,7 @@ import (
 
 const telegraf = `# DDL
 CREATE DATABASE db WITH NAME autogen
-# DML
+  # DML
 cpu,host=a\ b,path=C:\Users load=1i,ok=t,note="x, \"y\"
 z",k8s/pod="2024-01-01" 1700000000000000001
 

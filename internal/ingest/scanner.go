@@ -169,6 +169,7 @@ func (s *scanner) cutJSON(rec *record) (n int) {
 }
 
 func (s *scanner) isComment(text string) bool {
+	text = strings.TrimLeft(text, " \t")
 	return s.comment != split.NoComments && (strings.HasPrefix(text, s.comment) || s.format == JSON && strings.HasPrefix(text, "//"))
 }
 

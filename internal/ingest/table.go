@@ -70,7 +70,7 @@ func (c *column) typ() qwp.Type {
 	return c.inferred
 }
 
-// seen returns the evidence of the column's cells so far, which must not be changed.
+// seen returns the evidence of the column's cells so far. Until the column is decided, it may be a copy.
 func (c *column) seen() *evidence { return c.cells.evidence() }
 
 // matches reports whether the user's name for a column means c.

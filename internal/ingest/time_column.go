@@ -39,14 +39,10 @@ func (r *rules) findTime(t *table) (err error) {
 		return fmt.Errorf("column %s may be a duration, as it would be a time before 2001: confirm it with --timestamp %s, or use --timestamp %s",
 			quote(t.time.source), listFlag(t.time), NoTimestamp)
 	case t.time != nil:
-		return r.joinClock(t)
+		return r.joinAfterTime(t)
 	}
-	found, err := r.joinParts(t)
-	if found || err != nil {
-		return err
-	}
-	if err := t.refuseLikelyParts(); err != nil {
-		return err
+	if ch := r.chainFromYear(t); ch != nil {
+		return r.joinChain(t, ch)
 	}
 	return r.refuseUnreadable(t)
 }
@@ -87,9 +83,7 @@ func (r *rules) useNamed(t *table, named []*column) error {
 		return r.join(t, named)
 	}
 	t.time = first
-	if clocks := t.clockColumns(first); first.seen().isDateOnly() && len(clocks) > 0 {
-		r.note("column %s has only dates; --timestamp %s would add the time of day", quote(first.source), listFlag(first, clocks[0]))
-	}
+	r.noteClockLeftOut(t)
 	return nil
 }
 
@@ -149,6 +143,22 @@ func (r *rules) timeRank(t *table, c *column) rank {
 		return rankHint
 	}
 	return 0
+}
+
+// refuseClockAsTime refuses a t.time that lies in the last century and years before the dates of another
+// column. It may be their time of day: 130509123 for 13:05:09.123, or 13:05 on a stand-in day such as 1970-01-01.
+func (t *table) refuseClockAsTime() error {
+	clock := t.time
+	year := clock.seen().firstYear()
+	if year == 0 || year > 2000 || clock.seen().isDateOnly() || clock.seen().times > 0 && year > 1970 {
+		return nil
+	}
+	for _, date := range t.columns {
+		if date.hasWord(partDate) && date.seen().isDateOnly() && date.seen().firstYear() > year+1 {
+			return unsureOfPart(clock, listFlag(date, clock), listFlag(date)+" or "+listFlag(clock))
+		}
+	}
+	return nil
 }
 
 // mayBeDuration reports whether a column has a name such as uptime, and numbers that are too small for a recent time.

@@ -1,12 +1,16 @@
 package ingest
 
 import (
+	"cmp"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/qferry/qferry/internal/ingest/cell"
 )
+
+const secondsPerYear = 365.25 * 24 * 3600
 
 // A calendarForm is a way to write a date and a time as one run of digits.
 type calendarForm struct {
@@ -58,17 +62,18 @@ type calendarFit struct {
 	second, secondStep int64 // the same, as a time
 }
 
-// observe takes in a number of the form's size.
-func (f *calendarFit) observe(digits string, number int64) {
+// observe takes in a number of the form's size, and reports whether it is a date.
+func (f *calendarFit) observe(digits string, number int64) bool {
 	const hopeless = 64
-	if f.misses > hopeless+2*f.hits {
+	startsWithYear := f.form.usual && (digits[:2] == "19" || digits[:2] == "20")
+	if !startsWithYear && f.misses > hopeless+2*f.hits {
 		f.misses++
-		return
+		return false
 	}
 	var t cell.Time
 	if !f.form.parse(&t, digits) {
 		f.misses++
-		return
+		return false
 	}
 	second, _, _ := t.Unix(cell.NoOrder, nil) // it has no zone and no order to fail on
 	f.hits++
@@ -79,6 +84,7 @@ func (f *calendarFit) observe(digits string, number int64) {
 		f.numberStep, f.secondStep = number-f.number, second-f.second
 	}
 	f.number, f.second = number, second
+	return true
 }
 
 // proven reports whether a count from 1970 could hardly have given these digits. One with even steps
@@ -99,11 +105,43 @@ func (e *evidence) observeDigits(digits string, number int64) {
 			}
 		}
 	}
+	isDate := false
 	for i := range e.fits {
 		if fit := &e.fits[i]; fit.form.size == size {
-			fit.observe(digits, number)
+			hit := fit.observe(digits, number)
+			isDate = isDate || hit && fit.form.usual
 		}
 	}
+	if !isDate {
+		e.counts.widen(number)
+	}
+}
+
+// A countRange holds the numbers of a column that can only be counts from 1970. The zero value is empty.
+type countRange struct{ least, most int64 }
+
+func (r *countRange) widen(number int64) {
+	r.least, r.most = min(cmp.Or(r.least, number), number), max(r.most, number)
+}
+
+// admit is false for a number that is also a date, such as 202106181305, and as a count would be over
+// a year from the others. It takes in any other, as those of a pipe go on beyond its start.
+func (r *countRange) admit(digits string, number int64, unit EpochUnit) bool {
+	if r.most == 0 || unit > Millis { // no usual form is as long as a count of microseconds
+		return true
+	}
+	year := int64(secondsPerYear)
+	if unit == Millis {
+		year *= 1000
+	}
+	if number < r.least-year || number > r.most+year {
+		isDate := func(form calendarForm) bool { return form.usual && form.parse(new(cell.Time), digits) }
+		if slices.ContainsFunc(calendarForms, isDate) {
+			return false
+		}
+	}
+	r.widen(number)
+	return true
 }
 
 // observeTicks counts the numbers that Windows and .NET write for the years 1970 to 2100. As nanoseconds
@@ -186,7 +224,6 @@ func (e *evidence) doubtOfEpoch() string {
 
 // firstYear returns about the year of the column's first value, or 0 if that is no time.
 func (e *evidence) firstYear() int {
-	const secondsPerYear = 365.25 * 24 * 3600
 	var (
 		t cell.Time
 		n cell.Number

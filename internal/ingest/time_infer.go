@@ -62,8 +62,10 @@ func (r *rules) checkSpelling(c *column, designated bool) error {
 	case designated && e.shortYears.ofYear > e.shortYears.others && !r.orderGiven:
 		return refuse(e.first, "may start with its year: if so give --time-format, such as '%y/%m/%d %H:%M', and if not, --date-order dmy or mdy")
 	case e.spans.changes > 0 && e.spans.count*10 >= e.times*9:
-		return refuse(e.first, "seems to be a span of time, not a time with an offset: store it as text with --types "+
-			typeFlag(c, qwp.TypeVarchar)+" and another --timestamp, or confirm the offset with --time-format, such as '%F %R%z'")
+		return refuse(e.first, "seems to be a span of time, not a time with an offset: "+
+			"take its start with a --time-format such as '%F %R%*', or confirm the offset with one such as '%F %R%z'")
+	case designated && e.shortYears.last != 0 && e.shortYears.others == 0 && !r.orderGiven:
+		r.note("%v in column %s is read as a time in %d; if it starts with its year, give --time-format", e.first, quote(c.source), e.firstYear())
 	}
 	return nil
 }
@@ -79,7 +81,7 @@ func (t *table) formatIsForOthers() bool {
 func (r *rules) inferJoinedTime(t *table) error {
 	j := t.joined
 	first := j.columns[0]
-	if j.inParts || r.TimeFormat != nil {
+	if j.inParts() || r.TimeFormat != nil {
 		first.format, first.strict = r.TimeFormat, r.TimeFormat != nil
 		r.readInZone(first, true)
 	} else if err := r.inferTime(t, first); err != nil {

@@ -22,31 +22,43 @@ const (
 type part int
 
 const (
-	partDate part = iota + 1
+	partInstant part = iota + 1 // a date with a time of day
+	partDate
 	partYear
 	partMonth
 	partDay
+	partDayOfYear
 	partClock // a whole time of day
 	partHour
 	partMinute
 	partSecond
 	partMilli
+	partHalf // AM or PM
 )
 
 // partNames has the usual names of each part, in the common languages.
 var partNames = map[part][]string{
-	partDate:   strings.Fields("date datum dátum fecha data dato tarih tanggal päivämäärä pvm дата 日期 日付 年月日 날짜 일자 yyyymmdd dtyyyymmdd"),
-	partYear:   strings.Fields("year yr yyyy yy jahr année annee año ano anno jaar rok år vuosi yıl год 年 년"),
-	partMonth:  strings.Fields("month mon mo mm monat mois mes mês mese maand miesiąc månad måned месяц 月 월"),
-	partDay:    strings.Fields("day dayofmonth dy da dd tag jour día dia giorno dag dzień день 日 일"),
-	partClock:  strings.Fields("time timeofday zeit uhrzeit heure hora ora orario horário tijd tid klockslag klokkeslett czas godzina čas aika klo saat время 时间 時間 时刻 時刻 시간 시각 hhmm hhmmss hrmn"),
-	partHour:   strings.Fields("hour hr hh stunde heure hora ora uur godzina timme час 时 時 시"),
-	partMinute: strings.Fields("minute minutes min mn mi mm minuto minuut minuta minut минута 分 분"),
-	partSecond: strings.Fields("second seconds sec ss sekunde seconde segundo secondo sekunda sekund секунда 秒 초"),
-	partMilli:  strings.Fields("millisecond milliseconds msec millis ms"),
+	partDate:      strings.Fields("date datum dátum fecha data dato tarih tanggal päivämäärä pvm дата 日期 日付 年月日 날짜 일자 yyyymmdd dtyyyymmdd"),
+	partYear:      strings.Fields("year yr yyyy yy jahr année annee año ano anno jaar rok år vuosi yıl год 年 년"),
+	partMonth:     strings.Fields("month mon mo mm monat mois mes mês mese maand miesiąc månad måned месяц 月 월"),
+	partDay:       strings.Fields("day dayofmonth dy da dd tag jour día dia giorno dag dzień день 日 일"),
+	partDayOfYear: strings.Fields("doy dayofyear jday yday"),
+	partClock:     strings.Fields("time timeofday zeit uhrzeit heure hora ora orario horário tijd tid klockslag klokkeslett czas godzina čas aika klo saat время 时间 時間 时刻 時刻 시간 시각 hhmm hhmmss hrmn"),
+	partHour:      strings.Fields("hour hr hh stunde heure hora ora uur godzina timme час 时 時 시"),
+	partMinute:    strings.Fields("minute minutes min mn mi mm minuto minuut minuta minut минута 分 분"),
+	partSecond:    strings.Fields("second seconds sec ss sekunde seconde segundo secondo sekunda sekund секунда 秒 초"),
+	partMilli:     strings.Fields("millisecond milliseconds msec millis ms"),
+}
+
+// weakNames are too short or too common to be more than a hint of a part.
+var weakNames = map[part][]string{
+	partYear: {"y"}, partMonth: {"m", "mth", "mnth"}, partDay: {"d"},
+	partHour: {"h", "hours", "hrs"}, partMinute: {"m", "mins"}, partSecond: {"s", "secs"},
 }
 
 var (
+	// unitNames are the names of parts that measurements have too.
+	unitNames = strings.Fields("hr min minutes mi mm sec seconds ms msec millis milliseconds")
 	timeNames = strings.Fields("ts time datetime eventtime epoch unixtime zeitstempel zeitpunkt datumzeit datumuhrzeit horodatage dateheure fechahora datahora dataora")
 	// hintNames suggest a time only as a whole name: created does, and created_by does not.
 	hintNames = strings.Fields("dt unix created when")
@@ -94,6 +106,21 @@ func words(source string) []string {
 func (c *column) hasWord(p part) bool {
 	return slices.ContainsFunc(words(c.source), func(word string) bool { return slices.Contains(partNames[p], word) })
 }
+
+// hintsAt reports whether the column's name could stand for a part, as hour_ending could and cost_per_hour could not.
+func (c *column) hintsAt(p part) bool {
+	switch {
+	case c.namedAs(p), c.hasWord(p) && !slices.Contains(words(c.source), "per"):
+		return true
+	case p == partClock:
+		return c.namedAs(partHour) || c.rank() >= rankTime || c.rank() == rankSuffix
+	case p == partDayOfYear:
+		return c.hasWord(partDay)
+	}
+	return slices.Contains(weakNames[p], plainName(c.source))
+}
+
+func (c *column) isNamedAsUnit() bool { return slices.Contains(unitNames, plainName(c.source)) }
 
 // stem returns what a name says besides date or time, which trade_date and trade_time have in common.
 func (c *column) stem() string {

@@ -2,6 +2,7 @@ package ingest_test
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -33,6 +34,7 @@ func TestJoinedTimes(t *testing.T) {
 		{text: "DATE,TIME,v\n2021-06-18,13:05,1", want: at},
 		{text: "Time,Date,v\n1:05 PM,6/18/2021,1", want: at},
 		{text: "Datum;Uhrzeit;v\n18.06.2021;13:05:00;1", want: at},
+		{text: "Fecha,Hora,v\n18/06/2021,13,1", want: "2021-06-18T13:00:00"},
 		{text: "Fecha,Hora,v\n18/06/2021,13:05:00,1", want: at},
 		{text: "日期,时间,v\n2021/06/18,13:05:00,1", want: at},
 		{text: "<DATE>\t<TIME>\tv\n2021.06.18\t13:05:00\t1", want: at},
@@ -45,6 +47,14 @@ func TestJoinedTimes(t *testing.T) {
 		{text: "date,hh,mm,v\n2021-06-18,13,5,1", timestamp: "mm,hh,date", want: at},
 		{text: "day,hh,mm,v\n2021-06-18,13,5,1", want: at},
 		{text: "year,month,day,hour,minutes,seconds,v\n2021,6,18,13,5,7,1", want: "2021-06-18T13:05:07"},
+		{text: "trade_date,v,trade_time\n20210618,1,1305", want: at},
+		{text: "date,hr,v\n2021-06-18,13:05,1", want: at},
+		{text: "date,hr,min,v\n2021-06-18,13,5,1", want: at},
+		{text: "YEAR,MO,DY,HR,v\n2021,6,18,13,1", want: "2021-06-18T13:00:00"},
+		{text: "Date,Time,Milliseconds,v\n2021-06-18,13:05:00,7,1", want: at + ".007"},
+		{text: "date,time,millis,v\n20210618,130500,250,1", want: at + ".25"},
+		{text: "date,hh,mm,ss,ms,v\n2021-06-18,13,5,0,250,1", want: at + ".25"},
+		{text: "time,v\n18.06.2021 13:05 - 18.06.2021 14:05,1", format: "%d.%m.%Y %R%*", want: at},
 		{text: "date,hour,v\n2021-06-18,13,1", want: "2021-06-18T13:00:00"},
 		{text: "Jahr,Monat,Tag,Stunde,Minute,v\n2021,6,18,13,5,1", want: at},
 		{text: "day,month,year,time,v\n18,Jun,2021,13:05,1", want: at},
@@ -76,12 +86,15 @@ func TestJoinedTimes(t *testing.T) {
 
 func TestWhatIsNotJoined(t *testing.T) {
 	for text, want := range map[string]string{
-		"date,sunrise\n2021-06-18,04:43":                 "2021-06-18T00:00:00",
-		"date,hr\n2021-06-18,62":                         "2021-06-18T00:00:00",
-		"date,time\n1995-06-18,803480400":                "1995-06-18T13:00:00",
-		"date,time\n2021-06-18,9.58":                     "2021-06-18T00:00:00",
-		"date,time\n2021-06-18 10:00,13:05":              "2021-06-18T10:00:00",
-		"year,month,day,hour,min,max\n2021,6,18,13,5,20": "2021-06-18T13:00:00",
+		"date,sunrise\n2021-06-18,04:43":                    "2021-06-18T00:00:00",
+		"date,hr\n2021-06-18,62":                            "2021-06-18T00:00:00",
+		"date,time\n1995-06-18,803480400":                   "1995-06-18T13:00:00",
+		"date,time\n2021-06-18 10:00,13:05":                 "2021-06-18T10:00:00",
+		"year,month,day,hour,min,max\n2021,6,18,13,-0.5,20": "2021-06-18T13:00:00",
+		"date,hour,mm\n2021-06-18,13,0.2":                   "2021-06-18T13:00:00",
+		"time,ms\n2021-06-18 13:05:00.5,12":                 "2021-06-18T13:05:00.5",
+		"time,host,ms\n2021-06-18 13:05:00,a,12":            "2021-06-18T13:05:00",
+		"sold,year,month,day\n2021-06-18,2021,6,18":         "2021-06-18T00:00:00",
 	} {
 		res := read(t, file(t, text), ingest.Options{})
 		assert.Len(t, res.clean(t), 1)
@@ -99,6 +112,8 @@ func TestWhatIsNotJoined(t *testing.T) {
 func TestTimesThatAreRefused(t *testing.T) {
 	for text, want := range map[string]string{
 		"date,time\n2021-06-18,120\n2021-06-18,95":             "--timestamp date,time",
+		"date,time\n2021-06-18,9.58":                           "--timestamp date,time",
+		"year,month,day,installed\n2021,6,18,2010-01-01":       "--timestamp year,month,day, or --timestamp installed",
 		"timestamp,v\nNA,1":                                    "holds no times",
 		"year,month,nth\n2021,6,18":                            "--timestamp year,month",
 		"year,month,day\n21,6,18":                              "--time-format",
@@ -143,6 +158,9 @@ func TestZoneInAColumnOfItsOwn(t *testing.T) {
 		"datetime,tz_cd,v\n2021-06-18 13:05,EDT,1":           true,
 		"date,time,offset\n2021-06-18,13:05,+02:00":          true,
 		"year,month,day,hour,where\n2021,6,18,13,Asia/Tokyo": true,
+		"tz,time\nEST,2021-06-18 13:05":                      true,
+		"time,v,time_zone\n2021-06-18 13:05,1,Europe/Rome":   true,
+		"time,v,home\n2021-06-18 13:05,1,Europe/Rome":        false,
 		"time,utc_offset\n2021-06-18 13:05,-5":               true,
 		"time,timezone\n2021-06-18 13:05,UTC":                false,
 		"time,timezone\n2021-06-18T13:05:00Z,Asia/Tokyo":     false,
@@ -150,7 +168,7 @@ func TestZoneInAColumnOfItsOwn(t *testing.T) {
 		"time,offset\n2021-06-18 13:05,-5":                   false,
 	} {
 		if err := read(t, file(t, text), ingest.Options{}).err; refused {
-			assert.ErrorContains(t, err, "may be the zone of the times before it", text)
+			assert.ErrorContains(t, err, "may be the zone of the timestamp", text)
 			assert.Len(t, read(t, file(t, text), ingest.Options{Zone: time.UTC}).clean(t), 1, text)
 		} else {
 			assert.NoError(t, err, text)
@@ -223,6 +241,19 @@ func TestValueInAnotherUnit(t *testing.T) {
 	}
 	text, want := series(time.Unix(0, 0), 20*24*time.Hour, 100, func(at time.Time) string { return fmt.Sprint(at.UnixMilli()) })
 	assert.Equal(t, want, instants(read(t, file(t, text), ingest.Options{EpochUnit: ingest.Millis}).clean(t)), "a series that starts in 1970")
+}
+
+func TestDateAmongCounts(t *testing.T) {
+	for stray, count := range map[string]func(time.Time) int64{"202106181305": time.Time.UnixMilli, "2021061813": time.Time.Unix} {
+		text, want := series(time.Unix(1624000000, 0), time.Second, 200, func(at time.Time) string { return fmt.Sprint(count(at)) })
+		res := read(t, file(t, text+stray+",1\n"), ingest.Options{})
+		assert.Equal(t, want, instants(res.rows))
+		if assert.Len(t, res.bad, 1) {
+			assert.ErrorContains(t, res.bad[0], "seems to be a date")
+		}
+	}
+	text, want := series(time.Unix(1624000000, 0), 61*time.Hour+time.Second, 3000, func(at time.Time) string { return fmt.Sprint(at.Unix()) })
+	assert.Equal(t, want, instants(read(t, file(t, text), ingest.Options{}).clean(t)), "counts that run through such digits")
 }
 
 func TestTimeFormat(t *testing.T) {
@@ -304,6 +335,12 @@ func TestTimesThatOnlySeemReadable(t *testing.T) {
 	}
 }
 
+func TestYearOfTwoDigitsIsReported(t *testing.T) {
+	const note = `"21/06/18 13:05" in column "time" is read as a time in 2018`
+	assert.Contains(t, read(t, file(t, "time\n21/06/18 13:05\n21/06/18 13:06"), ingest.Options{}).allNotes(), note)
+	assert.NotContains(t, read(t, file(t, "time\n21/06/18 13:05\n22/06/18 13:06"), ingest.Options{}).allNotes(), note)
+}
+
 func TestCountsThatMayNotBeFrom1970(t *testing.T) {
 	for values, want := range map[string]string{
 		"2021061813050012\n2021061813050013": "--time-format %Y%m%d%H%M%S%f,",
@@ -355,6 +392,13 @@ func TestTimeOfDayIsNotLeftOut(t *testing.T) {
 		{"date,obs_time\n20210618,1300\n20210618,1400", "date,obs_time", ""},
 		{"Date;Time\n18.06.2021;13.00\n18.06.2021;14.00", "Date,Time", ""},
 		{"Date,Time,Half\n2021-06-18,1:00,PM", "Date,Time,Half", "%F %I:%M %p"},
+		{"Date,Half,Time\n2021-06-18,pm,1:00", "Date,Time,Half", ""},
+		{"date,hour,half\n2021-06-18,1,PM", "date,hour,half", ""},
+		{"time,half\n2021-06-18 1:00:00,PM", "time,half", ""},
+		{"date,station,UTC\n2021-06-18,a,13:00\n2021-06-18,a,14:00", "date,UTC", ""},
+		{"date,obs_time\n20210618,1300\n20210618,930", "date,obs_time", ""},
+		{"year,month,day,hour_ending\n2021,6,18,13", "year,month,day,hour_ending", ""},
+		{"date,start_time,hour\n2021-06-18,13:00,13", "date,start_time", ""},
 		{"date,timestamp\n20210618,130000000", "date,timestamp", ""},
 		{"trade_date,trade_time\n20210618,130000000", "trade_date,trade_time", ""},
 		{"date,time\n20210618,130000000000", "date,time", "%Y%m%d %H%M%S%f"},
@@ -364,6 +408,8 @@ func TestTimeOfDayIsNotLeftOut(t *testing.T) {
 		{"date,time\n2021-06-18 09:00:00,13:00\n" + strings.Repeat("2021-06-18 00:00:00,13:00\n", 200), "date,time", ""},
 		{"year,month,day,hour,installed\n2021,6,18,13,2010-01-01", "year,month,day,hour", ""},
 		{"obs_year,obs_month,obs_day,obs_hour\n2021,6,18,13", "obs_year,obs_month,obs_day,obs_hour", ""},
+		{"month,day,year,hours\n6,18,2021,13", "year,month,day,hours", ""},
+		{"date,id,obs_time\n20210618,a,1300\n20210618,a,1400", "date,obs_time", ""},
 		{"Y,M,D,H\n2021,6,18,13", "Y,M,D,H", ""},
 		{"YEAR,DOY,HR\n2021,169,13", "YEAR,DOY,HR", "%Y %j %H"},
 	} {
@@ -377,10 +423,30 @@ func TestTimeOfDayIsNotLeftOut(t *testing.T) {
 	}
 }
 
+// Each is refused with two flags, of which one joins the last column and the other stores it.
+func TestPartOrMeasurement(t *testing.T) {
+	for _, c := range []struct{ header, row, joined, alone string }{
+		{"date,HR", "2021-06-18,2", "02:00:00", "00:00:00"},
+		{"date,hour,mm", "2021-06-18,13,5", "13:05:00", "13:00:00"},
+		{"max,date,hour,min", "20,2021-06-18,13,5", "13:05:00", "13:00:00"},
+		{"minutes,date,hour", "5,2021-06-18,13", "13:05:00", "13:00:00"},
+		{"Date,Time,ms", "2021-06-18,13:05:00,5", "13:05:00.005", "13:05:00"},
+		{"time,ms", "2021-06-18T13:05:00Z,5", "13:05:00.005", "13:05:00"},
+	} {
+		text := c.header + "\n" + c.row
+		err := read(t, file(t, text), ingest.Options{}).err
+		require.Error(t, err, text)
+		flags := regexp.MustCompile(`if so give --timestamp (.*), and if not, --timestamp (.*)`).FindStringSubmatch(err.Error())
+		require.Len(t, flags, 3, err)
+		assert.Equal(t, "2021-06-18T"+c.joined, read(t, file(t, text), ingest.Options{Timestamp: flags[1]}).times(), text)
+		assert.Equal(t, "2021-06-18T"+c.alone, read(t, file(t, text), ingest.Options{Timestamp: flags[2]}).times(), text)
+	}
+}
+
 func TestMeasurementsAfterADateAreNoTimeOfDay(t *testing.T) {
 	for _, text := range []string{
 		"date,cost_per_hour\n2021-06-18,14\n2021-06-18,15",
-		"date,response_time\n2021-06-18,1400\n2021-06-18,150",
+		"date,response_time\n2021-06-18,1400\n2021-06-18,175",
 	} {
 		assert.Equal(t, "2021-06-18T00:00:00 2021-06-18T00:00:00", read(t, file(t, text), ingest.Options{}).times(), text)
 	}

@@ -55,7 +55,7 @@ func (c *column) usualEpoch(typ qwp.Type, text string) (micros int64, ok bool) {
 	if c.epoch == Seconds {
 		micros *= 1000
 	}
-	return micros, scale == 0 && count > 0 && unitOfSize(whole) == c.epoch
+	return micros, scale == 0 && count > 0 && unitOfSize(whole) == c.epoch && c.seen().counts.admit(text, count, c.epoch)
 }
 
 // instant returns a time as a value of the type. It never cuts a fraction off.
@@ -118,6 +118,9 @@ func (r *rules) epoch(c *column, typ qwp.Type, text string) (qwp.Value, *misfit)
 		from = c.epoch
 	default:
 		return qwp.Value{}, &misfit{problem: "is a number whose unit of time is unclear (see --epoch-unit)"}
+	}
+	if number, whole := n.Int64(0); whole && !c.seen().counts.admit(n.Int, number, from) {
+		return qwp.Value{}, &misfit{problem: "seems to be a date, and would be years from the others as " + from.String()}
 	}
 	count, ok := n.Int64(unit.digits() - from.digits())
 	if !ok {

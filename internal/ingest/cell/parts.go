@@ -12,13 +12,36 @@ func (t *Time) SetDate(year, month, day string) bool {
 }
 
 // SetClockParts gives t a time of day that is given in parts. The second may have a fraction.
-func (t *Time) SetClockParts(hour, minute, second, milli string) bool {
+func (t *Time) SetClockParts(hour, minute, second string) bool {
 	sec, size, rest := number(second, 2)
-	millis := wholeNumber(milli)
 	t.hour, t.minute, t.sec = wholeNumber(hour), wholeNumber(minute), sec
 	rest = t.fraction(rest)
-	t.Nanos += max(millis, 0) % 1000 * 1e6
-	return size > 0 && rest == "" && millis >= 0 && millis < 1000 && t.Nanos < 1e9 && t.validClock()
+	return size > 0 && rest == "" && t.validClock()
+}
+
+// SetMillis gives milliseconds to a time that has no fraction of a second.
+func (t *Time) SetMillis(s string) bool {
+	millis := wholeNumber(s)
+	if millis < 0 || millis > 999 || t.Nanos != 0 && millis != 0 {
+		return false
+	}
+	t.Nanos += millis * 1e6
+	return t.validClock()
+}
+
+// IsHalfOfDay reports whether s is AM or PM, in any letter case.
+func IsHalfOfDay(s string) bool { return strings.EqualFold(s, "am") || strings.EqualFold(s, "pm") }
+
+// SetHalfOfDay takes t's hour to be from 1 to 12, in the half of the day that AM or PM names.
+func (t *Time) SetHalfOfDay(s string) bool {
+	if !IsHalfOfDay(s) || t.hour < 1 || t.hour > 12 {
+		return false
+	}
+	t.hour %= 12
+	if s[0]|0x20 == 'p' {
+		t.hour += 12
+	}
+	return true
 }
 
 // SetClockDigits gives t a time of day that is written as one number, whose leading zeros may be
@@ -34,7 +57,7 @@ func (t *Time) SetClockDigits(s string, width int) bool {
 	if width == 6 {
 		second += s[whole:]
 	}
-	return t.SetClockParts(padded[:2], padded[2:4], second, padded[6:9])
+	return t.SetClockParts(padded[:2], padded[2:4], second) && t.SetMillis(padded[6:9])
 }
 
 // wholeNumber reads up to four digits, which a data frame may have followed with .0. For any other

@@ -25,7 +25,7 @@ func compilePattern(text string) (pattern, error) {
 			continue
 		}
 		i++
-		if i == len(p) || strings.IndexByte("YymbdjaHIpMSfzZ%", p[i]) < 0 {
+		if i == len(p) || strings.IndexByte("YymbdjaHIpMSfzZ*%", p[i]) < 0 {
 			return "", fmt.Errorf("%q is not a directive that is known", p[i-1:min(i+1, len(p))])
 		}
 		used = append(used, p[i])
@@ -52,10 +52,9 @@ func compilePattern(text string) (pattern, error) {
 // A match is the state of reading one text by a pattern.
 type match struct {
 	Time
-	rest       string
-	dayOfYear  int
-	twelveHour bool
-	afternoon  bool
+	rest      string
+	dayOfYear int
+	half      string // AM or PM
 }
 
 func (p pattern) parse(t *Time, s string) bool {
@@ -99,7 +98,6 @@ func (m *match) directive(d byte, fullWidth bool) (ok bool) {
 	case 'j':
 		return m.number(&m.dayOfYear, 3, fullWidth) && m.dayOfYear > 0
 	case 'H', 'I':
-		m.twelveHour = d == 'I'
 		return m.number(&m.hour, 2, fullWidth)
 	case 'M':
 		return m.number(&m.minute, 2, fullWidth)
@@ -117,12 +115,13 @@ func (m *match) directive(d byte, fullWidth bool) (ok bool) {
 		weekday, m.rest = name(m.rest, weekdays)
 		return weekday > 0
 	case 'p':
-		half := m.take("AaPpMm")
-		m.afternoon = strings.EqualFold(half, "pm")
-		return m.afternoon || strings.EqualFold(half, "am")
+		m.half = m.take("AaPpMm")
+		return m.half != ""
 	case 'z', 'Z':
 		zone := m.take("ABCDEFGHIJKLMNOPQRSTUVWXYZ+-:0123456789")
 		return zone != "" && m.zone(zone)
+	case '*':
+		m.rest, ok = "", true
 	case '%':
 		m.rest, ok = strings.CutPrefix(m.rest, "%")
 	}
@@ -146,14 +145,8 @@ func (m *match) take(chars string) string {
 
 // finish applies what depends on several directives, and reports whether the time exists.
 func (m *match) finish() bool {
-	if m.twelveHour {
-		if m.hour < 1 || m.hour > 12 {
-			return false
-		}
-		m.hour %= 12
-		if m.afternoon {
-			m.hour += 12
-		}
+	if m.half != "" && !m.SetHalfOfDay(m.half) {
+		return false
 	}
 	if m.dayOfYear > 0 {
 		var date Time

@@ -250,12 +250,9 @@ func (t *Time) fraction(s string) string {
 // suffix reads what may follow a time of day: AM or PM, and a zone.
 func (t *Time) suffix(s string) bool {
 	s = strings.TrimLeft(s, " \u202f")
-	if len(s) >= 2 && s[1]|0x20 == 'm' && (s[0]|0x20 == 'a' || s[0]|0x20 == 'p') {
-		if t.hour < 1 || t.hour > 12 {
+	if len(s) >= 2 && IsHalfOfDay(s[:2]) {
+		if !t.SetHalfOfDay(s[:2]) {
 			return false
-		}
-		if t.hour %= 12; s[0]|0x20 == 'p' {
-			t.hour += 12
 		}
 		s = strings.TrimLeft(s[2:], " ")
 	}
@@ -284,7 +281,8 @@ func (t *Time) zone(s string) bool {
 	if len(rest) >= 2 {
 		minutes, rest = two(rest, 0), rest[2:]
 	}
-	if t.offset, t.Zoned = hours*3600+minutes*60, true; s[0] == '-' {
+	t.offset, t.Zoned = hours*3600+minutes*60, true
+	if s[0] == '-' {
 		t.offset = -t.offset
 	}
 	// After an offset, a name such as CEST or [Europe/Paris] adds nothing.
