@@ -141,6 +141,7 @@ type request struct {
 type response struct {
 	status  int
 	body    []byte
+	bodyErr error                  // why body is only the start of what was sent, or nil
 	asError *transport.StatusError // for a caller to whom the status is one
 }
 
@@ -203,7 +204,7 @@ func (c *client) read(resp *http.Response) response {
 	defer resp.Body.Close()
 	c.announced = resp.Close
 	r := response{status: resp.StatusCode}
-	r.body, _ = io.ReadAll(io.LimitReader(resp.Body, maxResponse))
+	r.body, r.bodyErr = io.ReadAll(io.LimitReader(resp.Body, maxResponse))
 	copied := *resp
 	copied.Body = io.NopCloser(bytes.NewReader(r.body))
 	r.asError = transport.NewStatusError(&copied, c.authorization)

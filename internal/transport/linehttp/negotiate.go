@@ -17,7 +17,7 @@ import (
 // negotiate finds out what the server understands.
 func (c *conn) negotiate(ctx context.Context) error {
 	opts := &c.transport.opts
-	s, found, err := c.readSettings(ctx)
+	s, err := c.readSettings(ctx)
 	if err != nil {
 		return err
 	}
@@ -27,7 +27,7 @@ func (c *conn) negotiate(ctx context.Context) error {
 	}
 	// Anyone may read the settings, so they prove nothing about credentials. And
 	// their absence may mean an old server, or a proxy with no server behind it.
-	if !found || c.client.authorization != "" || opts.Gzip {
+	if s.absent() || c.client.authorization != "" || opts.Gzip {
 		if err := c.tryWrite(ctx); err != nil {
 			return err
 		}
@@ -39,21 +39,26 @@ func (c *conn) negotiate(ctx context.Context) error {
 	return nil
 }
 
-func (c *conn) readSettings(ctx context.Context) (s settings, found bool, err error) {
+// readSettings returns the zero value if the server has none. That makes it pass for an old
+// one, whose sender refuses the newer types. So a fault that may pass must be an error.
+func (c *conn) readSettings(ctx context.Context) (settings, error) {
 	r, err := c.client.do(ctx, request{method: http.MethodGet, path: "/settings", timeout: c.transport.opts.HelloTimeout})
+	if err == nil && r.status/100 == 2 {
+		err = r.bodyErr
+	}
 	if err != nil {
-		return s, false, fmt.Errorf("GET /settings: %w", explainHello(err))
+		return settings{}, fmt.Errorf("GET /settings: %w", explainHello(err))
 	}
 	// With a chosen version, a proxy need not let anything through but /write.
-	optional := c.transport.opts.Version != 0 && r.status/100 == 4
+	blocked := r.status/100 == 4 && r.status != http.StatusRequestTimeout && r.status != http.StatusTooManyRequests
+	empty := r.status/100 == 2 && len(bytes.TrimSpace(r.body)) == 0
 	switch {
-	case optional || r.status == http.StatusNotFound || r.status/100 == 2 && len(bytes.TrimSpace(r.body)) == 0:
-		return s, false, nil
+	case blocked && c.transport.opts.Version != 0, r.status == http.StatusNotFound, empty:
+		return settings{}, nil
 	case r.status != http.StatusOK:
-		return s, false, fmt.Errorf("GET /settings: %w", r.asError)
+		return settings{}, fmt.Errorf("GET /settings: %w", r.asError)
 	}
-	s, err = parseSettings(r.body)
-	return s, true, err
+	return parseSettings(r.body)
 }
 
 // tryWrite posts no rows, and settles whether the server takes gzip.
@@ -88,6 +93,9 @@ type settings struct {
 	Release  string `json:"release.version"`
 	Versions []int  `json:"line.proto.support.versions"` // nil before QuestDB 9
 }
+
+// absent reports whether nothing in s shows that it came from QuestDB.
+func (s settings) absent() bool { return s.Release == "" && len(s.Versions) == 0 }
 
 func parseSettings(body []byte) (settings, error) {
 	var all struct {
