@@ -44,6 +44,12 @@ var (
 const HintDesignatedName = "a column may have the name of the table's designated timestamp: " +
 	"rename it, or give its value to At instead"
 
+// LongerTimeout returns the timeout that follows one which has proved too short: twice
+// as long, up to ten minutes or eight times the configured one, whichever is more.
+func LongerTimeout(present, configured time.Duration) time.Duration {
+	return min(2*present, max(10*time.Minute, 8*configured))
+}
+
 // A Transport makes connections. It and its connections belong to one goroutine.
 type Transport interface {
 	// Connect makes one attempt to reach addr, which is host:port. authorization

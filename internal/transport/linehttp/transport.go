@@ -100,11 +100,9 @@ func (t *Transport) learn(a answer) {
 // link. From the second on, each doubles the wait, or a server that is only slow
 // would be sent the same rows for ever.
 func (t *Transport) timeout() time.Duration {
-	configured := t.opts.RequestTimeout
-	longest := max(10*time.Minute, 8*configured)
-	timeout := configured
-	for i := 1; i < t.timeouts && timeout < longest; i++ {
-		timeout *= 2
+	timeout := t.opts.RequestTimeout
+	for range t.timeouts - 1 {
+		timeout = transport.LongerTimeout(timeout, t.opts.RequestTimeout)
 	}
-	return min(timeout, longest)
+	return timeout
 }

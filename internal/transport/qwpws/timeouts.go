@@ -38,7 +38,7 @@ func (t *timeouts) extend(cause error) {
 		t.upload = min(2*t.upload, 24*time.Hour)
 	case errors.Is(cause, transport.ErrTimeout):
 		if t.expired {
-			t.progress = min(2*t.progress, max(10*time.Minute, 8*t.configured))
+			t.progress = transport.LongerTimeout(t.progress, t.configured)
 		}
 		t.expired = true
 	}
