@@ -66,7 +66,8 @@ func (p *Pool) ask(ctx context.Context, h *writer.Handle, want *member, deadline
 	p.mu.Lock()
 	g, ok := p.offer(h, want)
 	if ok || p.cfg.AcquireTimeout == 0 {
-		if p.mu.Unlock(); !ok {
+		p.mu.Unlock()
+		if !ok {
 			g.err = ErrExhausted
 		}
 		return g
@@ -118,7 +119,8 @@ func (p *Pool) lend(h *writer.Handle, m *member) grant {
 // dispatch serves waiters, in order, from whatever is available. It needs p.mu.
 func (p *Pool) dispatch() {
 	for w := p.firstWho(p.canAnswer); w != nil; w = p.firstWho(p.canAnswer) {
-		if g, ok := p.offer(w.handle, w.want); ok { // or else the free slot has just halted
+		g, ok := p.offer(w.handle, w.want)
+		if ok { // or else the free slot has just halted
 			p.answer(w, g)
 		}
 	}
@@ -173,7 +175,8 @@ func (p *Pool) openFor(ctx context.Context, h *writer.Handle, m *member, keyed b
 		}
 	}
 	defer p.tasks.Done()
-	if m.state = vacant; p.closed {
+	m.state = vacant
+	if p.closed {
 		return grant{err: sender.ErrClosed}, false
 	}
 	m.shunned = p.hasOther(m) && ctx.Err() == nil

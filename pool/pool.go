@@ -231,7 +231,7 @@ func (p *Pool) Drain(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-// triedOpening needs p.mu.
+// triedOpening wakes the calls of Drain that wait for a slot to open. It needs p.mu.
 func (p *Pool) triedOpening() {
 	if p.opened != nil {
 		close(p.opened)

@@ -19,7 +19,7 @@ func (p *Pool) asOwner() retry.Owner {
 	return owner
 }
 
-// openQueues returns those of the pool's open slots, and of the orphans it drains.
+// openQueues returns the queues of the pool's open slots, and of the orphans it drains.
 func (p *Pool) openQueues() []*queue.Queue {
 	queues := p.orphans.Queues()
 	p.mu.Lock()

@@ -1,8 +1,6 @@
 package pool
 
-import (
-	"github.com/qferry/qferry/sender"
-)
+import "github.com/qferry/qferry/sender"
 
 // SlotStats returns a snapshot of each slot that is open, by its name, leftover slots
 // that are being drained included. One of the pool's own slots that holds rows and

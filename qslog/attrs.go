@@ -6,7 +6,7 @@ import (
 	"github.com/qferry/qferry/internal/notify"
 )
 
-// These end the walk through a LogValuer that holds itself.
+// maxDepth and maxAttrs end the walk through a LogValuer that holds itself.
 const (
 	maxDepth = 100
 	maxAttrs = 10_000

@@ -22,7 +22,8 @@ const (
 	extraColumn   = "extra"
 )
 
-// reserved also has the usual names of a designated timestamp.
+// reserved are the names that no attribute gets: those of the built-in columns, and the
+// usual ones of a designated timestamp.
 var reserved = []string{levelColumn, messageColumn, sourceColumn, extraColumn, "timestamp", "ts"}
 
 const (
@@ -55,7 +56,7 @@ func suffixOf(kind slog.Kind) suffix {
 
 // A column is a name that attributes have had.
 type column struct {
-	spelling string   // its first
+	spelling string   // as it was first written
 	typ      suffix   // of its values; "" if the server has refused those
 	refused  []suffix // types that the server does not take for it
 }

@@ -86,7 +86,8 @@ func fromAny(v any) (result slog.Value) {
 		}
 		return slog.StringValue(string(v))
 	}
-	switch value = reflect.Indirect(value); {
+	value = reflect.Indirect(value)
+	switch {
 	case value.CanInt():
 		return slog.Int64Value(value.Int())
 	case value.CanUint():

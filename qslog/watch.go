@@ -14,7 +14,8 @@ import (
 const (
 	// maxWatched bounds the bytes of the records that await the server's verdict.
 	maxWatched = 4 << 20
-	// watchRest is the pause after a look at a record that had none. Each look hurries the sender.
+	// watchRest is the pause after finding a record with no verdict yet. Asking a receipt
+	// makes the sender hurry, which would cost throughput if every logging call did it.
 	watchRest = 100 * time.Millisecond
 )
 

@@ -41,7 +41,8 @@ func (db *database) tableFor(b qwp.Block, autoCreate bool) (*table, *nack) {
 		case wire.Designated():
 			c.Name = defaultTimestamp
 		}
-		if names[fold(wire.Name)] = true; create {
+		names[fold(wire.Name)] = true
+		if create {
 			def.Columns = append(def.Columns, c)
 		}
 	}

@@ -135,7 +135,8 @@ func (s *Server) retake(m qwp.Message) (a Action, found bool) {
 
 // decide returns what to do with a WebSocket message.
 func (s *Server) decide(r Request) Action {
-	switch rejection, intercept := s.nextFault(len(r.Message.Blocks) > 0); {
+	rejection, intercept := s.nextFault(len(r.Message.Blocks) > 0)
+	switch {
 	case rejection != nil:
 		s.noteTaken(takenRejection{*rejection, firstRow(r.Message)})
 		return *rejection

@@ -163,7 +163,8 @@ func (c lineCast) fromString(s string) (qwp.Value, *writeError) {
 	ok := false
 	switch to := c.to.Type; {
 	case to == qwp.TypeGeohash:
-		if v, ok = parseGeohash(s, c.to.Bits); !ok || !isGeohashText(s) {
+		v, ok = parseGeohash(s, c.to.Bits)
+		if !ok || !isGeohashText(s) {
 			return qwp.Value{}, nil // QuestDB stores NULL and reports success
 		}
 	case isDecimal(to):

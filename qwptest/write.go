@@ -52,7 +52,8 @@ func (h httpConn) answerWrite(req *http.Request, body []byte, s *session) (httpR
 	w := parseWrite(text, parse.Options{Version: s.cfg.release.lineVersion(), Precision: precision, MaxLine: maxLine})
 	var a Action
 	rejectedLine := noLine
-	switch rejection, intercept := h.srv.nextFault(w.bad == nil && len(w.lines) > 0); {
+	rejection, intercept := h.srv.nextFault(w.bad == nil && len(w.lines) > 0)
+	switch {
 	case rejection != nil:
 		a, rejectedLine = *rejection, 1
 	case intercept != nil:

@@ -79,7 +79,7 @@ func writeFailed(table, reason string) *writeError {
 	return &writeError{http.StatusInternalServerError, codeInternal, fmt.Sprintf("write error: %s, errno: -1, error: %s", table, reason), noLine}
 }
 
-// corruptingLine is corrupting for the line protocol.
+// corruptingLine refuses a line that QuestDB lets through to the harm of the table.
 func corruptingLine(format string, args ...any) *writeError {
 	return invalidf("Could not parse entire line. %s", corrupting(format, args...).text)
 }

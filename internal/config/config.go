@@ -157,7 +157,7 @@ type Config struct {
 	// KeepFormat is for draining another program's slot. That is not compacted, as its
 	// owner may be unable to read compacted files.
 	KeepFormat bool
-	command    bool // see ForCommand
+	command    bool // set by ForCommand
 }
 
 // Observers returns the settings of the error handler, the listener and the log.

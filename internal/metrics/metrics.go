@@ -67,7 +67,7 @@ var Sender = []Metric{
 		func(s *pool.Stats) float64 { return float64(s.DroppedNotifications) }},
 }
 
-// Pool lists those of a pool, likewise.
+// Pool lists the metrics of a pool, apart from [FailingName].
 var Pool = slices.Concat(Sender, leases)
 
 var leases = []Metric{

@@ -83,7 +83,7 @@ func ClientTLS(base *tls.Config, skipVerify bool, roots string) (*tls.Config, er
 	if base != nil {
 		c = base.Clone()
 	}
-	// A configuration shared with net/http may offer HTTP/2, which has no upgrade.
+	// A configuration shared with net/http may offer HTTP/2, which neither transport speaks.
 	c.NextProtos = nil
 	if roots == "" {
 		return c, nil

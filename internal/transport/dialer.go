@@ -61,6 +61,10 @@ func NewDialer(t Transport, addrs []string, c Credentials) *Dialer {
 	return &Dialer{transport: t, credentials: c, endpoints: newEndpoints(addrs)}
 }
 
+// Wrap replaces the dialer's transport by what wrap makes of it. It must be called
+// before any other method.
+func (d *Dialer) Wrap(wrap func(Transport) Transport) { d.transport = wrap(d.transport) }
+
 // Dial makes a round: it tries each endpoint once, best first, and returns the
 // first connection and its address. It calls failed for each attempt that fails.
 func (d *Dialer) Dial(ctx context.Context, failed func(addr string, err error)) (Conn, string, *DialError) {

@@ -40,11 +40,7 @@ func newClient(o *Options, addr, authorization string, hungUp func()) *client {
 	c := &client{opts: o, addr: addr, authorization: authorization, hungUp: hungUp}
 	c.http = &http.Transport{
 		Proxy: c.proxy, DialContext: c.dial, DisableCompression: true, MaxResponseHeaderBytes: maxResponse,
-		MaxConnsPerHost: 1, WriteBufferSize: 32 << 10,
-	}
-	if o.TLS != nil {
-		c.http.TLSClientConfig = o.TLS.Clone()
-		c.http.TLSClientConfig.NextProtos = nil // the caller's may offer HTTP/2
+		MaxConnsPerHost: 1, WriteBufferSize: 32 << 10, TLSClientConfig: o.TLS.Clone(),
 	}
 	return c
 }
@@ -235,7 +231,8 @@ func (c *client) watch(ctx context.Context, connected <-chan struct{}, timeout t
 			allowed += time.Duration(float64(body.taken.Load()) / float64(rate) * float64(time.Second))
 		}
 		quiet := min(time.Since(start), time.Since(c.latestSocket().LastSent()))
-		if left = allowed - quiet; left <= 0 {
+		left = allowed - quiet
+		if left <= 0 {
 			return fmt.Errorf("%w (or request_timeout): no answer for %v", transport.ErrTimeout, quiet.Round(time.Millisecond))
 		}
 	}

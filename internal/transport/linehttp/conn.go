@@ -211,7 +211,8 @@ func (c *conn) settle(src transport.Source, p part, a answer) *transport.Verdict
 		}
 		return v
 	}
-	if blamed := c.out.blame(p, a); blamed {
+	blamed := c.out.blame(p, a)
+	if blamed {
 		return nil
 	}
 	// The groups are sent again in smaller requests, until one is refused alone.

@@ -66,7 +66,8 @@ func (o *outbox) fill(src transport.Source, size int) {
 	if o.stopped() || !o.hasRoom() {
 		return
 	}
-	if o.end = src.Read(o.take); o.end != nil {
+	o.end = src.Read(o.take)
+	if o.end != nil {
 		o.keep(o.whole)
 	}
 }
@@ -169,7 +170,7 @@ func (o *outbox) accepted(p part) (fsn int64) {
 	return fsn
 }
 
-// blame finds the group of p that a refusal is about. It reports false if p has
+// blame refuses the group of p that the answer is about. It reports false if p has
 // several and the answer names none, so that they must be sent apart.
 func (o *outbox) blame(p part, a answer) bool {
 	v := transport.Verdict{Category: a.category, Message: a.message, Hint: hint(a.message), Err: a.err, Frame: transport.None}

@@ -27,7 +27,7 @@ import (
 
 // Options say how to connect, and how long to wait.
 type Options struct {
-	TLS *tls.Config // nil for http::
+	TLS *tls.Config // from [transport.ClientTLS]; nil for http::
 	// Dial replaces TCP, and with it any proxy. It may be nil.
 	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
 	// Proxy is as in [http.Transport]. If it is nil, the environment decides.

@@ -150,7 +150,8 @@ func (c *conn) nextStep(stop error) (step writeStep) {
 		if c.probeDue {
 			w.probe()
 		}
-		if queued := w.takeQueued(); len(queued) > 0 {
+		queued := w.takeQueued()
+		if len(queued) > 0 {
 			s.sent(queued, time.Now())
 		}
 		if stop != nil {
@@ -188,7 +189,8 @@ func (c *conn) read() {
 		}
 		now := time.Now()
 		c.update(func(s *session) {
-			if fsn := s.reply(r, now); fsn != transport.None {
+			fsn := s.reply(r, now)
+			if fsn != transport.None {
 				c.source.Accepted(fsn)
 			}
 		})

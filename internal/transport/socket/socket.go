@@ -122,7 +122,8 @@ func (s *Socket) endData(moved bool) {
 	if moved && (s.kernel == nil || s.drained == s.dataEnd) {
 		s.lastSent = time.Now()
 	}
-	s.writing, s.dataEnd = false, s.written.Load()
+	s.writing = false
+	s.dataEnd = s.written.Load()
 }
 
 // LastSent returns when data last moved towards the peer, or when the socket was
