@@ -29,4 +29,8 @@
 // rejection of the table's rows, and, while the table refuses records, those of an error
 // handler or a connection listener. Otherwise a table that refuses one record would be sent
 // the report of that, and refuse it too, without end.
+//
+// An error handler or a listener is recognised only on its own goroutine. One that logs in
+// its own words through a handler that queues records does start that loop, so it should
+// log somewhere else.
 package qslog
