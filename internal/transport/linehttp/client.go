@@ -40,11 +40,7 @@ func newClient(o *Options, addr, authorization string, hungUp func()) *client {
 	c := &client{opts: o, addr: addr, authorization: authorization, hungUp: hungUp}
 	c.http = &http.Transport{
 		Proxy: c.proxy, DialContext: c.dial, DisableCompression: true, MaxResponseHeaderBytes: maxResponse,
-		MaxConnsPerHost: 1, WriteBufferSize: 32 << 10,
-	}
-	if o.TLS != nil {
-		c.http.TLSClientConfig = o.TLS.Clone()
-		c.http.TLSClientConfig.NextProtos = nil // the caller's may offer HTTP/2
+		MaxConnsPerHost: 1, WriteBufferSize: 32 << 10, TLSClientConfig: o.TLS.Clone(),
 	}
 	return c
 }
@@ -141,6 +137,7 @@ type request struct {
 type response struct {
 	status  int
 	body    []byte
+	bodyErr error                  // why body is only the start of what was sent, or nil
 	asError *transport.StatusError // for a caller to whom the status is one
 }
 
@@ -203,7 +200,7 @@ func (c *client) read(resp *http.Response) response {
 	defer resp.Body.Close()
 	c.announced = resp.Close
 	r := response{status: resp.StatusCode}
-	r.body, _ = io.ReadAll(io.LimitReader(resp.Body, maxResponse))
+	r.body, r.bodyErr = io.ReadAll(io.LimitReader(resp.Body, maxResponse))
 	copied := *resp
 	copied.Body = io.NopCloser(bytes.NewReader(r.body))
 	r.asError = transport.NewStatusError(&copied, c.authorization)
@@ -234,7 +231,8 @@ func (c *client) watch(ctx context.Context, connected <-chan struct{}, timeout t
 			allowed += time.Duration(float64(body.taken.Load()) / float64(rate) * float64(time.Second))
 		}
 		quiet := min(time.Since(start), time.Since(c.latestSocket().LastSent()))
-		if left = allowed - quiet; left <= 0 {
+		left = allowed - quiet
+		if left <= 0 {
 			return fmt.Errorf("%w (or request_timeout): no answer for %v", transport.ErrTimeout, quiet.Round(time.Millisecond))
 		}
 	}
