@@ -70,7 +70,7 @@ type Batch struct {
 	heldRows, heldSize int
 
 	tables names[table]
-	passed int64 // bytes of the frames that have ended, and of new names, since shed last looked
+	passed int64 // bytes of ended frames, new names and new room for pending cells, since shed last looked
 	run    runState
 }
 
@@ -112,7 +112,7 @@ func (b *Batch) Add(r *Row) error {
 				return nil
 			}
 			if err := b.replan(t, r.cells[:r.n]); err != nil {
-				return err
+				return b.refuse(err)
 			}
 		}
 		b.expect(r)
@@ -120,14 +120,15 @@ func (b *Batch) Add(r *Row) error {
 	size := 0
 	if n := b.symbols.findShort(r.cells, t.symbols); n < len(t.symbols) || b.own || len(t.others) > 0 || !b.fits(t, t.owed+t.rowSize) {
 		var err error
-		if size, err = b.admit(t, r, b.findSymbols(t.symbols[n:], r.cells)); err != nil {
-			return err
+		size, err = b.admit(t, r, b.findSymbols(t.symbols[n:], r.cells))
+		if err != nil {
+			return b.refuse(err)
 		}
 		t.putOthers(r)
 	}
 	cells := r.cells[:r.n]
 	if cap(t.pending)-len(t.pending) < len(cells) { // checked here, so that putSmalls is inlined
-		t.makePending(len(cells))
+		b.makePending(t, len(cells))
 	}
 	t.putSmalls(cells)
 	b.grow(t, 1, size+t.owed+t.rowSize)

@@ -85,6 +85,14 @@ func liveBytes() int64 {
 	return int64(m.HeapAlloc)
 }
 
+func columnNames(n int) []string {
+	names := make([]string, n)
+	for i := range names {
+		names[i] = fmt.Sprint("c", i)
+	}
+	return names
+}
+
 func TestMemoryIsBounded(t *testing.T) {
 	for name, c := range map[string]struct {
 		most  int64
@@ -94,10 +102,7 @@ func TestMemoryIsBounded(t *testing.T) {
 			require.ErrorContains(t, add(b, r, "t", func() { r.Binary("b", make([]byte, 8<<20)) }), `column "b"`)
 		}},
 		"by rows of nulls": {4 << 20, func(t *testing.T, b *batch.Batch, r *batch.Row) {
-			var names []string
-			for i := range 500 {
-				names = append(names, fmt.Sprint("c", i))
-			}
+			names := columnNames(500)
 			for id := range int64(2000) {
 				require.NoError(t, add(b, r, "t", func() {
 					r.Int("id", qwp.TypeLong, id)
@@ -123,6 +128,39 @@ func TestMemoryIsBounded(t *testing.T) {
 					}
 				}))
 				b.Discard(0)
+			}
+		}},
+		"by names without end, in rows that are refused": {64 << 20, func(t *testing.T, b *batch.Batch, r *batch.Row) {
+			names := columnNames(2000)
+			for table := range 130 {
+				require.ErrorContains(t, add(b, r, fmt.Sprint("t", table), func() {
+					for _, name := range names {
+						r.String(name, notUTF8)
+					}
+				}), "UTF-8")
+			}
+		}},
+		"by rows of nulls in one table after another": {90 << 20, func(t *testing.T, b *batch.Batch, r *batch.Row) {
+			names := columnNames(100)
+			for i := range 130 {
+				r.Table(fmt.Sprint("t", i))
+				r.Bool("b", true)
+				for _, name := range names {
+					r.Null(name)
+				}
+				for range 1200 {
+					require.NoError(t, b.Add(r))
+				}
+				r.Reset()
+				b.Pop()
+			}
+		}},
+		"by symbols that the dictionary has no room for": {90 << 20, func(t *testing.T, b *batch.Batch, r *batch.Row) {
+			b.MaxSymbols = 0
+			text := strings.Repeat("x", 1<<20-200)
+			for i := range 110 {
+				require.NoError(t, add(b, r, fmt.Sprint("t", i), func() { r.Symbol("s", text) }))
+				b.Pop()
 			}
 		}},
 		"by one table after another": {90 << 20, func(t *testing.T, b *batch.Batch, r *batch.Row) {

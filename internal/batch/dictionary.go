@@ -67,15 +67,6 @@ func newDictionary(l symbols.List) *dictionary {
 	return d
 }
 
-// indexSize returns the bytes that the buckets take. d may be nil.
-func (d *dictionary) indexSize() int64 {
-	const bucketSize = 24
-	if d == nil {
-		return 0
-	}
-	return int64(len(d.buckets)) * bucketSize
-}
-
 // find returns the code of text, or 0.
 func (d *dictionary) find(text string) code { return d.probe(text).code }
 

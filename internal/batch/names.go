@@ -57,30 +57,3 @@ func (n *names[T]) forget(idle func(*T) bool) {
 	n.values = nil
 	maps.DeleteFunc(n.folded, func(_ string, v *T) bool { return idle(v) })
 }
-
-const (
-	// maxKept is about the most memory that an empty batch keeps for rows to come.
-	maxKept = 64 << 20
-	// nameCost is about what a table or a column takes before it has any values.
-	nameCost = 512
-)
-
-// shed forgets the tables of an empty batch if they keep too much memory. Each
-// keeps the room of its largest block, and there can be thousands.
-func (b *Batch) shed() {
-	if b.passed <= maxKept/4 {
-		return
-	}
-	b.passed = 0
-	var kept int64
-	for _, t := range b.tables.folded {
-		kept += int64(nameCost+8*cap(t.pending)+8*len(t.hints)+cap(t.designated.data)) + t.known.spellings.indexSize()
-		for _, c := range t.known.folded {
-			kept += int64(nameCost+cap(c.data)+cap(c.ends)) + c.dict.indexSize()
-		}
-	}
-	if kept > maxKept {
-		b.tables, b.last, b.planned = names[table]{}, &table{}, nil
-		clear(b.active[:cap(b.active)])
-	}
-}

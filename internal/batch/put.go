@@ -114,12 +114,14 @@ func (t *table) putSmalls(cells []cell) {
 
 // makePending makes room for n more pending cells. A null takes a cell but no
 // room in the frame, so the frame's limit does not bound them.
-func (t *table) makePending(n int) {
+func (b *Batch) makePending(t *table, n int) {
 	const most = 1 << 17
 	if len(t.pending) >= most {
 		t.settle()
 	}
+	before := cap(t.pending)
 	t.pending = slices.Grow(t.pending, n)
+	b.passed += 8 * int64(cap(t.pending)-before)
 }
 
 // spread moves the pending rows' values into their columns.

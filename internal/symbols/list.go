@@ -18,6 +18,9 @@ func (l *List) Len() int { return len(l.ends) }
 // Size returns the bytes that all entries take.
 func (l *List) Size() int { return len(l.blob) }
 
+// Allocated returns the bytes of memory that the list holds, whether or not entries fill them.
+func (l *List) Allocated() int { return cap(l.blob) + 4*cap(l.ends) }
+
 func (l *List) offset(id int) uint32 {
 	if id == 0 {
 		return 0
