@@ -14,7 +14,8 @@ import (
 // LONG of nanoseconds. Nil is null, as is a nil pointer or slice of such a type.
 //
 // A json.Number keeps every digit. It is a LONG if it is written as an integer and a
-// DOUBLE if not, or a DECIMAL if it has too many digits for that type.
+// DOUBLE if not, or a DECIMAL if it has too many digits for that type. The least
+// int64 is a DECIMAL too, since QuestDB would read that LONG back as null.
 //
 // Any other type, or an unsigned value that is too large for a LONG, makes the row
 // invalid. AnyColumn does not allocate, but is slower than the typed setters.

@@ -129,7 +129,7 @@ func TestAnyColumnKeepsEveryDigitOfAJSONNumber(t *testing.T) {
 	} {
 		assert.Equal(t, want, w.storedAny(number), number)
 	}
-	for _, number := range []json.Number{"9223372036854775808", "9007199254740993.0", "0.10000000000000000001"} {
+	for _, number := range []json.Number{"9223372036854775808", "-9223372036854775808", "9007199254740993.0", "0.10000000000000000001"} {
 		got := w.storedAny(number)
 		assert.Equal(t, qwp.TypeDecimal256, got.Type(), number)
 		assert.Equal(t, number.String(), got.String())

@@ -3,6 +3,7 @@ package fields
 import (
 	"bytes"
 	"encoding/json"
+	"math"
 	"strconv"
 	"strings"
 
@@ -12,7 +13,7 @@ import (
 
 // stageNumber stages a JSON number without losing a digit: as a LONG if it is
 // written as an integer, as a DOUBLE if it is not, and as a DECIMAL if it does not
-// fit that type. Nil is null.
+// fit that type. The least int64 does not fit, as the server reads it as null. Nil is null.
 func stageNumber(r *batch.Row, name string, number *json.Number) {
 	if number == nil {
 		r.Null(name)
@@ -24,7 +25,7 @@ func stageNumber(r *batch.Row, name string, number *json.Number) {
 			r.Float64(name, f)
 			return
 		}
-	} else if n, err := strconv.ParseInt(text, 10, 64); err == nil {
+	} else if n, err := strconv.ParseInt(text, 10, 64); err == nil && n != math.MinInt64 {
 		r.Int(name, qwp.TypeLong, n)
 		return
 	}
