@@ -10,8 +10,6 @@ import (
 	"github.com/qferry/qferry/internal/wire"
 )
 
-const maxDigits = 76
-
 // Decimal is an exact number of up to 76 digits: an integer divided by ten to
 // the power of a scale. The zero value is 0. Two Decimals are == if both parts
 // are, so 1.5 is not 1.50.
@@ -49,8 +47,9 @@ func ParseDecimal(s string) (Decimal, error) {
 		}
 		seenDigit = true
 		if digits > 0 || c != '0' {
-			if digits++; digits > maxDigits {
-				return Decimal{}, decimalError(s, "has more than 76 digits")
+			digits++
+			if digits > wire.MaxDecimalDigits {
+				return Decimal{}, decimalError(s, tooManyDigits)
 			}
 		}
 		d.unscaled, _ = d.unscaled.MulAdd(10, uint64(c-'0'))
@@ -69,8 +68,8 @@ func ParseDecimal(s string) (Decimal, error) {
 		d.scale -= int(exp)
 	}
 	switch {
-	case d.scale > maxDigits, digits > 0 && digits-d.scale > maxDigits:
-		return Decimal{}, decimalError(s, "has more than 76 digits")
+	case d.scale > wire.MaxDecimalDigits, digits > 0 && digits-d.scale > wire.MaxDecimalDigits:
+		return Decimal{}, decimalError(s, tooManyDigits)
 	case d.scale < 0:
 		d.unscaled, _ = d.unscaled.MulPow10(-d.scale)
 		d.scale = 0
@@ -80,6 +79,8 @@ func ParseDecimal(s string) (Decimal, error) {
 	}
 	return d, nil
 }
+
+var tooManyDigits = "has more than " + strconv.Itoa(wire.MaxDecimalDigits) + " digits"
 
 func decimalError(s, problem string) error {
 	return fmt.Errorf("qwp: %.100q %s", strings.Clone(s), problem) // the copy keeps s off the heap
@@ -93,8 +94,8 @@ func (d Decimal) Scale() int { return d.scale }
 
 // Err returns why d cannot be sent, or nil.
 func (d Decimal) Err() error {
-	if d.scale < 0 || d.scale > maxDigits {
-		return fmt.Errorf("decimal scale %d is outside 0 to %d", d.scale, maxDigits)
+	if d.scale < 0 || d.scale > wire.MaxDecimalDigits {
+		return fmt.Errorf("decimal scale %d is outside 0 to %d", d.scale, wire.MaxDecimalDigits)
 	}
 	return nil
 }

@@ -11,8 +11,6 @@ import (
 // scale when the block is encoded.
 const decimalSize = 33
 
-const maxScale = 76
-
 func putDecimal(dst *[decimalSize]byte, unscaled *wire.Int256, scale int) {
 	le.PutUint64(dst[0:], unscaled[0])
 	le.PutUint64(dst[8:], unscaled[1])

@@ -150,7 +150,7 @@ func putUUIDs(col *column, p unsafe.Pointer, stride uintptr, n int) int {
 }
 
 func putDecimals(v *Vector, col *column, p unsafe.Pointer, stride uintptr, n int) int {
-	if uint(v.Scale) > maxScale {
+	if uint(v.Scale) > wire.MaxDecimalDigits {
 		return 0
 	}
 	out := col.room(decimalSize * n)
@@ -159,7 +159,7 @@ func putDecimals(v *Vector, col *column, p unsafe.Pointer, stride uintptr, n int
 		switch {
 		case v.Form == FormDecimal:
 			d := (*qwp.Decimal)(from)
-			if uint(d.Scale()) > maxScale {
+			if uint(d.Scale()) > wire.MaxDecimalDigits {
 				return i
 			}
 			unscaled := wire.Int256(d.Words())

@@ -9,9 +9,6 @@ import (
 	"github.com/qferry/qferry/qwp"
 )
 
-// MaxPrecision is the most digits that a decimal column can have.
-const MaxPrecision = 76
-
 // ErrNoPrecision is matched by the error for a decimal column whose Precision is 0.
 var ErrNoPrecision = errors.New("the precision and scale of its decimals are not known")
 
@@ -38,8 +35,8 @@ func (c Column) SQLType() (string, error) {
 		if c.Precision == 0 {
 			return "", ErrNoPrecision
 		}
-		if c.Precision > MaxPrecision {
-			return "", fmt.Errorf("its decimals need %d digits, and a column has at most %d", c.Precision, MaxPrecision)
+		if c.Precision > wire.MaxDecimalDigits {
+			return "", fmt.Errorf("its decimals need %d digits, and a column has at most %d", c.Precision, wire.MaxDecimalDigits)
 		}
 		return fmt.Sprintf("DECIMAL(%d,%d)", c.Precision, c.Scale), nil
 	case qwp.TypeGeohash:

@@ -221,8 +221,8 @@ func choose(v *batch.Vector, t reflect.Type, option string) error {
 		c.typ, ok = timeType, k == reflect.Int64 || c.form == batch.FormTime
 	case isGeohash:
 		bits, err := strconv.Atoi(precision)
-		if err != nil || bits < 1 || bits > 60 {
-			return fmt.Errorf("a geohash has 1 to 60 bits, not %q", precision)
+		if err != nil || bits < 1 || bits > wire.MaxGeoBits {
+			return fmt.Errorf("a geohash has 1 to %d bits, not %q", wire.MaxGeoBits, precision)
 		}
 		c, ok, v.Param = choice{qwp.TypeGeohash, batch.FormGeohash}, k == reflect.Uint64, bits
 	default:

@@ -7,6 +7,7 @@ import (
 
 	"github.com/qferry/qferry/internal/batch"
 	"github.com/qferry/qferry/internal/ddl"
+	"github.com/qferry/qferry/internal/wire"
 	"github.com/qferry/qferry/qwp"
 )
 
@@ -47,8 +48,8 @@ func parseDecimalSize(option string) (precision, scale int, err error) {
 	precision, precisionErr := strconv.Atoi(strings.TrimSpace(first))
 	scale, scaleErr := strconv.Atoi(strings.TrimSpace(second))
 	parsed := closed && precisionErr == nil && scaleErr == nil
-	if !parsed || precision < 1 || precision > ddl.MaxPrecision || scale < 0 || scale > precision {
-		return 0, 0, fmt.Errorf("option %q is not decimal(P,S) with a precision P of 1 to %d and a scale S of 0 to P", option, ddl.MaxPrecision)
+	if !parsed || precision < 1 || precision > wire.MaxDecimalDigits || scale < 0 || scale > precision {
+		return 0, 0, fmt.Errorf("option %q is not decimal(P,S) with a precision P of 1 to %d and a scale S of 0 to P", option, wire.MaxDecimalDigits)
 	}
 	return precision, scale, nil
 }

@@ -40,6 +40,9 @@ const (
 	MaxBlocks  = 65535     // in a message
 	MaxRank    = 32        // dimensions of an array
 	MaxGeoBits = 60
+
+	// MaxDecimalDigits is the most digits that a decimal has, and so also its largest scale.
+	MaxDecimalDigits = 76
 )
 
 var le = binary.LittleEndian

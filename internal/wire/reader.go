@@ -53,7 +53,7 @@ func DecimalDigits(typ byte) int {
 	case Decimal128:
 		return 38
 	case Decimal256:
-		return 76
+		return MaxDecimalDigits
 	}
 	return 0
 }
