@@ -30,11 +30,14 @@ func (r *runner) runFor(d time.Duration) float64 {
 	return r.rate
 }
 
+// untunedSetting is every peer's under -untuned.
+var untunedSetting = setting{frameRows: bench.FrameRows}
+
 // peerRunner warms a harness up, and returns a runner for whichever of its settings is fastest.
 func peerRunner(t *testing.T, h *harness, sink bench.Sink) *runner {
 	settings := h.peer.settings
 	if *untuned {
-		settings = []setting{{frameRows: bench.FrameRows}}
+		settings = []setting{untunedSetting}
 	}
 	var runners []*runner
 	for _, s := range settings {
@@ -69,13 +72,28 @@ func peerRunner(t *testing.T, h *harness, sink bench.Sink) *runner {
 	return best
 }
 
-// qferryRunner returns a runner for the line of BenchmarkThroughput that comes closest
-// to a way of writing. The peers take symbols as indexes when they write from columns.
-func qferryRunner(t *testing.T, workload, way string) *runner {
-	line, frameRows := "names", bench.FrameRows
-	if way != byName {
-		line, frameRows = "large", 10*bench.FrameRows
+// qferryLine returns the line of BenchmarkThroughput that comes closest to a way of writing,
+// and the rows in its frames. The peers take symbols as indexes when they write from columns.
+func qferryLine(way string, untuned bool) (line string, frameRows int) {
+	switch {
+	case way == byName:
+		return "names", bench.FrameRows
+	case untuned:
+		return "indexes", bench.FrameRows
 	}
+	return "large", 10 * bench.FrameRows
+}
+
+func TestUntunedFramesAreOfOneSize(t *testing.T) {
+	for _, p := range officialPeers() {
+		_, frameRows := qferryLine(p.way, true)
+		require.Equal(t, untunedSetting.frameRows, frameRows, p.name())
+	}
+}
+
+// qferryRunner returns a runner for qferry's side of a comparison.
+func qferryRunner(t *testing.T, workload, way string) *runner {
+	line, frameRows := qferryLine(way, *untuned)
 	run := func(rows int) float64 { return runBenchmark(t, workload, line, rows/frameRows) }
 	return &runner{label: line, run: run, rate: run(bench.Rows)}
 }
