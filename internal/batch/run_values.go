@@ -71,7 +71,7 @@ func putTimes(v *Vector, col *column, p unsafe.Pointer, stride uintptr, n int) i
 		var ok bool
 		switch t := *(*time.Time)(unsafe.Add(p, uintptr(i)*stride)); {
 		case micros:
-			count, ok = designatedMicros(t)
+			count, ok = Micros(t)
 		case v.Designated:
 			count, ok = designatedNanos(t)
 		default:

@@ -33,13 +33,14 @@ func ticks(t qwp.Type, v time.Time) (int64, bool) {
 	return sec*perSecond + int64(v.Nanosecond())/(1e9/perSecond), -limit < sec && sec < limit
 }
 
-// designatedMicros and designatedNanos convert a designated timestamp, and
-// report whether the server takes it.
-func designatedMicros(v time.Time) (int64, bool) {
+// Micros converts a designated timestamp to microseconds, and reports whether the server
+// takes it. It and [Row.AtMicros] can be inlined, which [Row.At] cannot.
+func Micros(v time.Time) (int64, bool) {
 	sec := v.Unix()
 	return sec*1e6 + int64(v.Nanosecond()/1e3), uint64(sec) < endOfMicros
 }
 
+// designatedNanos is [Micros] in nanoseconds.
 func designatedNanos(v time.Time) (int64, bool) {
 	sec := v.Unix()
 	return sec*1e9 + int64(v.Nanosecond()), uint64(sec) < endOfNanos
@@ -55,16 +56,12 @@ func designatedEnd(t qwp.Type) uint64 {
 
 // At stages the designated timestamp, in microseconds.
 func (r *Row) At(v time.Time) {
-	n, ok := designatedMicros(v)
+	n, ok := Micros(v)
 	if !ok {
 		r.badTime(qwp.TypeTimestamp, v)
 	}
 	r.designated(qwp.TypeTimestamp, n)
 }
-
-// Micros converts a designated timestamp for [Row.AtMicros], and reports whether that
-// takes it. The two can be inlined, which [Row.At] cannot.
-func Micros(v time.Time) (int64, bool) { return designatedMicros(v) }
 
 // AtMicros stages a designated timestamp that [Micros] has passed.
 func (r *Row) AtMicros(n int64) { r.designated(qwp.TypeTimestamp, n) }

@@ -84,7 +84,8 @@ func (e *Encoder) Append(dst []byte, h *wire.Head, dict *symbols.Dictionary) (ou
 			e.onlyTable = e.onlyTable[:0]
 		}
 		for row := range block.Rows {
-			if dst, err = e.appendLine(dst, row); err != nil {
+			dst, err = e.appendLine(dst, row)
+			if err != nil {
 				return dst, rows, fmt.Errorf("table %q: %w", block.Table, err)
 			}
 			rows++
@@ -144,7 +145,8 @@ func (e *Encoder) appendLine(dst []byte, row int) (_ []byte, err error) {
 		}
 		var known bool
 		dst = c.label.appendTo(dst)
-		if dst, known = c.symbols.appendTo(dst, c.nextID()); !known {
+		dst, known = c.symbols.appendTo(dst, c.nextID())
+		if !known {
 			return dst, fmt.Errorf("%w: column %q: %w", ErrUnreadable, c.name, qwp.ErrUnknownSymbol)
 		}
 	}
@@ -157,7 +159,8 @@ func (e *Encoder) appendLine(dst []byte, row int) (_ []byte, err error) {
 		}
 		before := len(dst)
 		dst = c.label.appendTo(dst)
-		switch dst, err = e.appendValue(dst, c); {
+		dst, err = e.appendValue(dst, c)
+		switch {
 		case err == nil:
 		case errors.Is(err, errNull):
 			dst = dst[:before]
@@ -174,7 +177,8 @@ func (e *Encoder) appendLine(dst []byte, row int) (_ []byte, err error) {
 
 	if len(e.designated) > 0 && !e.designated[0].null(row) {
 		dst = append(dst, ' ')
-		if dst, err = e.appendTime(dst, &e.designated[0]); err != nil {
+		dst, err = e.appendTime(dst, &e.designated[0])
+		if err != nil {
 			return dst, fmt.Errorf("the designated timestamp: %w", err)
 		}
 	}

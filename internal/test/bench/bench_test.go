@@ -107,7 +107,8 @@ func BenchmarkShapes(b *testing.B) {
 		row  func(s *sender.Sender, r *bench.Narrow) *sender.Sender
 	}{
 		{"sparse", func(s *sender.Sender, r *bench.Narrow) *sender.Sender {
-			if symbols(s.Table("trades"), r); r.Amount < 0.5 {
+			symbols(s.Table("trades"), r)
+			if r.Amount < 0.5 {
 				s.Float64Column("price", r.Price)
 			}
 			return s.Float64Column("amount", r.Amount)

@@ -11,7 +11,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/qferry/qferry/internal/test/bench"
-	"github.com/qferry/qferry/sender"
 )
 
 func dial(b *testing.B, addr string) *websocket.Conn {
@@ -25,30 +24,16 @@ func dial(b *testing.B, addr string) *websocket.Conn {
 // frameSize returns the size of a workload's frames, once its symbols are known.
 func frameSize(b *testing.B, sink bench.Sink, workload string) int {
 	s := connect(b, bench.Conf(b, sink.DownAddr)+"close_flush_timeout_millis=0;")
-	pass := func(s *sender.Sender) int64 {
-		var err error
-		switch c := (client{s}); workload {
-		case "narrow":
-			err = c.Narrow(bench.NarrowRows())
-		case "churn":
-			err = c.Narrow(bench.ChurnRows())
-		case "wide":
-			err = c.Wide(bench.WideRows())
-		case "logs":
-			err = c.Logs(bench.LogRows())
-		case "sparse":
-			err = c.Sparse(bench.SparseRows())
-		case "mixed":
-			err = c.Mixed(bench.MixedRows())
-		case "typed":
-			err = c.Typed(bench.TypedRows())
+	write := bench.FrameWriter(client{s}, workload)
+	pass := func() int64 {
+		for from := 0; from < bench.Rows; from += bench.FrameRows {
+			require.NoError(b, write(from))
 		}
-		require.NoError(b, err)
 		require.NoError(b, s.Flush(ctx))
 		return s.Stats().BacklogBytes
 	}
-	first := pass(s)
-	return int(pass(s)-first) * bench.FrameRows / bench.Rows
+	first := pass()
+	return int(pass()-first) * bench.FrameRows / bench.Rows
 }
 
 // BenchmarkFloor is what any client must do with a workload's bytes, given that

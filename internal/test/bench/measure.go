@@ -67,24 +67,28 @@ func Throughput(b *testing.B, frameRows int, write func(from int) error, drain f
 // ByName measures the throughput of a workload, written by column name.
 func (l Library) ByName(b *testing.B, workload, conf string) {
 	c := l.connect(b, conf)
-	var write func(from int) error
+	Throughput(b, FrameRows, FrameWriter(c, workload), c.Drain)
+}
+
+// FrameWriter returns a function that has c write the frame of a workload that starts at a row.
+func FrameWriter(c Client, workload string) func(from int) error {
 	switch workload {
 	case "narrow":
-		write = frames(NarrowRows(), c.Narrow)
+		return frames(NarrowRows(), c.Narrow)
 	case "churn":
-		write = frames(ChurnRows(), c.Narrow)
+		return frames(ChurnRows(), c.Narrow)
 	case "wide":
-		write = frames(WideRows(), c.Wide)
+		return frames(WideRows(), c.Wide)
 	case "logs":
-		write = frames(LogRows(), c.Logs)
+		return frames(LogRows(), c.Logs)
 	case "sparse":
-		write = frames(SparseRows(), c.Sparse)
+		return frames(SparseRows(), c.Sparse)
 	case "mixed":
-		write = frames(MixedRows(), c.Mixed)
+		return frames(MixedRows(), c.Mixed)
 	case "typed":
-		write = frames(TypedRows(), c.Typed)
+		return frames(TypedRows(), c.Typed)
 	}
-	Throughput(b, FrameRows, write, c.Drain)
+	panic("there is no workload " + workload)
 }
 
 func frames[T any](rows []T, write func([]T) error) func(int) error {

@@ -62,8 +62,8 @@ func StartSink(b testing.TB) Sink {
 
 // HTTPServer returns where to send line protocol: to the QuestDB at the host and
 // port in QFERRY_BENCH_SERVER, or else to a new sink.
-func HTTPServer(b testing.TB) (addr string) {
-	if addr = os.Getenv("QFERRY_BENCH_SERVER"); addr != "" {
+func HTTPServer(b testing.TB) string {
+	if addr := os.Getenv("QFERRY_BENCH_SERVER"); addr != "" {
 		return addr
 	}
 	return StartSink(b).Addr
