@@ -185,7 +185,8 @@ func Decimals(name string, v []Decimal) Column {
 
 // Decimal64s is a DECIMAL column of up to 18 digits, each value of which is unscaled / 10^scale.
 // A value takes 8 bytes to store and send, where one of [Decimals] takes 32. A column that the
-// server creates for them over ws:: also has only 18 digits.
+// server creates for them over ws:: also has only 18 digits. A value with more, or a scale
+// outside 0 to 18, makes its row invalid.
 func Decimal64s(name string, unscaled []int64, scale int) Column {
 	c := column(name, qwp.TypeDecimal64, batch.FormUnscaled, unscaled)
 	c.v.Scale = scale
