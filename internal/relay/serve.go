@@ -26,9 +26,13 @@ const (
 // Serve answers the connections of l until ctx ends, with TLS unless secure is nil. It returns
 // once the requests that are under way have been answered or cut off.
 func (r *Relay) Serve(ctx context.Context, l net.Listener, secure *tls.Config) error {
+	// The context that net/http gives a request ends when its client stops sending. That client may
+	// still wait for the answer, and a request that is partly stored must be finished even if not.
+	requests, cutOff := context.WithCancel(context.WithoutCancel(ctx))
+	answer := func(w http.ResponseWriter, req *http.Request) { r.answer(w, req.WithContext(requests)) }
 	var open sync.WaitGroup // connections
 	server := &http.Server{
-		Handler: http.HandlerFunc(r.answer), MaxHeaderBytes: maxHeaderBytes, ReadHeaderTimeout: min(headerTimeout, r.opts.ReadTimeout),
+		Handler: http.HandlerFunc(answer), MaxHeaderBytes: maxHeaderBytes, ReadHeaderTimeout: min(headerTimeout, r.opts.ReadTimeout),
 		ReadTimeout: r.opts.ReadTimeout, WriteTimeout: r.opts.ReadTimeout + answerTimeout, IdleTimeout: idleTimeout,
 		ErrorLog: slog.NewLogLogger(r.opts.Logger.Handler(), slog.LevelWarn),
 		ConnState: func(_ net.Conn, state http.ConnState) {
@@ -61,6 +65,7 @@ func (r *Relay) Serve(ctx context.Context, l net.Listener, secure *tls.Config) e
 		err = nil
 	}
 	_ = server.Close() // the listener is closed already
+	cutOff()
 	open.Wait()
 	return err
 }

@@ -220,3 +220,31 @@ func TestRequestThatFillsTheDiskHalfWayIsFinishedOnceThereIsRoom(t *testing.T) {
 	require.NotNil(t, fullSince.Load())
 	require.Equal(t, rig.Range(0, rows+1), s.ids())
 }
+
+// To net/http, a client that closes its sending side and waits, as `nc -N` does, has gone.
+func TestRequestIsFinishedAfterItsClientHasStoppedSending(t *testing.T) {
+	t.Parallel()
+	const rows = 3000 // two frames
+	server, disk := newServer(t), crashfs.New()
+	s := start(t, server.Conf()+"sf_dir=/sf;", defaults(), rig.OnDisk(disk))
+	s.server = server
+	s.mustPost(lines(0, 1, 0))
+	s.drain()
+
+	c := s.sendMost(lines(1, rows, 1000) + fmt.Sprintf("t,host=late id=%di", rows))
+	var writes atomic.Int32
+	disk.SetHook(func(op crashfs.Op) error {
+		if op.Kind != crashfs.Write || !strings.HasSuffix(op.Path, ".symbol-dict") {
+			return nil
+		}
+		if n := writes.Add(1); n > 1 && n < 6 { // so that the second frame has to wait
+			return syscall.ENOSPC
+		}
+		return nil
+	})
+	c.write(c.last)
+	require.NoError(t, c.conn.CloseWrite())
+	a := c.answer()
+	require.Equal(t, http.StatusNoContent, a.status, a.text)
+	require.Equal(t, rig.Range(0, rows+1), s.ids())
+}
