@@ -229,3 +229,15 @@ func TestColumnsOfARequestAreLimited(t *testing.T) {
 	require.Zero(t, s.relay.Stats().RowsPublished)
 	s.mustPost(request(2))
 }
+
+// A field takes a few bytes of a line and some hundreds while it is parsed, even if it repeats a name.
+func TestFieldsOfALineAreLimited(t *testing.T) {
+	s := startWith(t, defaults())
+	for _, line := range []string{"t " + strings.Repeat("a=t,", 4096) + "id=9i", "t" + strings.Repeat(",a=x", 4096) + " id=9i"} {
+		a := s.post(lines(9, 10, 0) + line)
+		require.Equal(t, http.StatusBadRequest, a.status)
+		require.Contains(t, a.Message, "error in line 2: the line has too many fields")
+	}
+	s.mustPost("t " + strings.Repeat("a=t,", 4095) + "id=0i")
+	require.Equal(t, rig.Range(0, 1), s.ids())
+}

@@ -48,6 +48,10 @@ func (r *Relay) stage(ctx context.Context, s *sender.Sender, lines *parse.Reader
 	}
 }
 
+// maxFields is how many symbols and other fields a line may have. A row cannot have as many columns,
+// but a line may repeat names, and each of its fields takes some hundred bytes while it is parsed.
+const maxFields = 2 * qwp.MaxColumns
+
 // maxColumns is how many different columns a request may name, in all its tables. A column takes
 // a few bytes of a body and about a kilobyte of a batch, so --max-body alone would not bound that.
 const maxColumns = 1 << 15

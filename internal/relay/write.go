@@ -84,7 +84,7 @@ func (r *Relay) take(req *http.Request, source io.ReadCloser) *refusal {
 		}
 		text = http.MaxBytesReader(nil, unzipped, int64(r.opts.MaxBody))
 	}
-	lines := parse.NewReader(text, parse.Options{Precision: precision, MaxLine: r.opts.MaxLine, Influx: true})
+	lines := parse.NewReader(text, parse.Options{Precision: precision, MaxLine: r.opts.MaxLine, MaxFields: maxFields, Influx: true})
 	return r.store(req.Context(), clientOf(req), lines, arrived)
 }
 

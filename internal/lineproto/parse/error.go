@@ -25,6 +25,7 @@ const (
 	BadDecimalScale
 	DecimalOverflow
 	TooLong
+	TooManyFields
 	Truncated
 )
 
@@ -47,6 +48,7 @@ var problemTexts = [...]string{
 	BadDecimalScale: "the decimal's scale is above 76",
 	DecimalOverflow: "the decimal has more than 76 digits",
 	TooLong:         "the line is too long",
+	TooManyFields:   "the line has too many fields",
 	Truncated:       "the input ends inside a binary value or an escape",
 }
 
@@ -59,9 +61,6 @@ type Error struct {
 	Text    string // the value or timestamp at fault, if it is text
 }
 
-// String describes the problem.
-func (p Problem) String() string { return problemTexts[p] }
-
 func (e *Error) Error() string {
 	if e.Column != "" {
 		return fmt.Sprintf("line %d, %s", e.Line, e.Describe())
@@ -71,7 +70,7 @@ func (e *Error) Error() string {
 
 // Describe is Error without the line's number.
 func (e *Error) Describe() string {
-	s := e.Problem.String()
+	s := problemTexts[e.Problem]
 	if e.Column != "" {
 		s = fmt.Sprintf("column %.127q: %s", e.Column, s)
 	}

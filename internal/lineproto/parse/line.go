@@ -59,13 +59,13 @@ func (r *Reader) fail(p Problem, column string, text []byte) error {
 func (r *Reader) readParts() error {
 	end, err := r.readTable()
 	for err == nil && end == ',' {
-		end, err = r.readSymbol()
+		end, err = r.limitFields(r.readSymbol())
 	}
 	if err != nil || end == '\n' {
 		return err
 	}
 	for end = ','; err == nil && end == ','; {
-		end, err = r.readField()
+		end, err = r.limitFields(r.readField())
 	}
 	if err != nil || end == '\n' {
 		return err
@@ -78,6 +78,14 @@ func (r *Reader) readParts() error {
 		return r.fail(BadSeparator, "", nil)
 	}
 	return r.setTimestamp(text)
+}
+
+// limitFields passes on the result of reading a symbol or a field, unless that was one too many.
+func (r *Reader) limitFields(end byte, err error) (byte, error) {
+	if err == nil && r.opts.MaxFields > 0 && len(r.literals) > r.opts.MaxFields {
+		return 0, r.fail(TooManyFields, "", nil)
+	}
+	return end, err
 }
 
 // readTable, readSymbol and readField return the separator that ended their

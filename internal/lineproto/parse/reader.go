@@ -28,9 +28,11 @@ type Options struct {
 	// Precision is the unit of a designated timestamp that has no suffix: a
 	// nanosecond, which is the default, or a whole number of microseconds.
 	Precision time.Duration
-	// MaxLine is the most bytes that a line may have, with its end. It bounds the
-	// Reader's memory. The default is 16 MiB.
+	// MaxLine is the most bytes that a line may have, with its end. With MaxFields, it
+	// bounds the Reader's memory. The default is 16 MiB.
 	MaxLine int
+	// MaxFields is the most symbols and other fields that a line may have, or 0 for any number.
+	MaxFields int
 	// Influx also takes what InfluxDB writes and QuestDB refuses or reads otherwise: unsigned
 	// integers such as 1u, a slash in a name, a line feed in a string, and a backslash that escapes
 	// nothing, as in C:\Users.

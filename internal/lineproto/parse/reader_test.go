@@ -36,6 +36,7 @@ var cases = []struct {
 	{opts: parse.Options{Version: 2}, input: "t a=1.50d\nt a==\x17\x00\x00", want: `t a=1.5 | line 2, column "a": the binary type is not supported`},
 	{opts: parse.Options{Version: 1}, input: "t a==\x10" + double, want: `line 1, column "a": a separator is missing or out of place`},
 	{opts: parse.Options{MaxLine: 7}, input: "t a=1i\n\nt a=10i\n", want: "t a=1 | line 2: the line is too long"},
+	{opts: parse.Options{MaxFields: 2}, input: "t,s=x a=1i, 1t\nt,s=x a=,b=1i", want: `t s="x" a=1 @1970-01-01T00:00:00.000001Z | line 2: the line has too many fields`},
 	{input: "t", want: "line 1: the line has no fields"},
 	{input: "t  1", want: "line 1: the line has no fields"},
 	{input: "a/b c=1", want: `line 1: the table name has a forbidden character: "a"`},
@@ -111,7 +112,6 @@ func TestRowsComeBeforeTheSourceIsReadAgain(t *testing.T) {
 	assert.ErrorIs(t, err, broken, "half a line is not a row")
 }
 
-// FuzzReader checks that the result does not depend on how the input is cut into reads.
 func TestInfluxSpellings(t *testing.T) {
 	const line = "m,dir=C:\\Users\\ x a/b=1u,big=18446744073709551615u,s=\"two\nlines\""
 	_, err := parse.NewReader(strings.NewReader(line), parse.Options{}).Next()
@@ -128,6 +128,7 @@ func TestInfluxSpellings(t *testing.T) {
 	assert.ErrorIs(t, err, io.EOF)
 }
 
+// FuzzReader checks that the result does not depend on how the input is cut into reads.
 func FuzzReader(f *testing.F) {
 	for _, tc := range cases {
 		f.Add(tc.input, uint8(tc.opts.Version), uint8(tc.opts.MaxLine))
