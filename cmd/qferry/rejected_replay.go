@@ -72,7 +72,7 @@ func (a *app) replay(ctx context.Context, conf, path string, opts replay.Options
 	if len(results) == 0 && len(opts.Tables) > 0 {
 		a.Notef("no archive has rows of table %s", strings.Join(opts.Tables, " or "))
 	}
-	complete := a.printReplays(results)
+	complete := a.printReplays(a.withoutRemoved(results))
 	if err == nil && !complete {
 		return errIncomplete
 	}
@@ -91,11 +91,26 @@ func (a *app) replayWhenFree(ctx context.Context, conf string, r replay.Result, 
 		if len(again) > 0 {
 			r = again[0]
 		}
+		if err != nil && isRemoved(r.Path) {
+			return r, nil
+		}
 		if err != nil {
 			return r, err
 		}
 	}
 	return r, nil
+}
+
+// withoutRemoved leaves out the archives that were skipped and are now gone, as no row waits in them.
+func (a *app) withoutRemoved(results []replay.Result) (rest []replay.Result) {
+	for _, r := range results {
+		if r.Skipped != "" && r.Delivered == 0 && isRemoved(r.Path) {
+			a.noteRemoved(r.Path)
+		} else {
+			rest = append(rest, r)
+		}
+	}
+	return rest
 }
 
 // printReplays prints each result and the totals. It reports whether every row that

@@ -43,15 +43,15 @@ func (f *rowFlags) wants(table string) bool {
 	return len(f.tables) == 0 || slices.ContainsFunc(f.tables, func(name string) bool { return strings.EqualFold(name, table) })
 }
 
-// each calls row for the chosen rows, and fault for damage.
-func (f *rowFlags) each(ctx context.Context, sources []rowSource, row func(qwp.Row) error, fault func(error)) error {
+// each calls row for the chosen rows, and fault for damage or for a source that has been removed.
+func (f *rowFlags) each(ctx context.Context, sources []rowSource, row func(qwp.Row) error, fault func(path string, err error)) error {
 	for _, src := range sources {
 		for r, err := range src.rows {
 			switch {
 			case ctx.Err() != nil:
 				return ctx.Err()
-			case errors.Is(err, archive.ErrDamaged), err != nil && errors.As(err, &sf.Damage{}):
-				fault(fmt.Errorf("%s: %w", src.path, err))
+			case errors.Is(err, archive.ErrDamaged), err != nil && (errors.As(err, &sf.Damage{}) || isRemoved(src.path)):
+				fault(src.path, err)
 			case err != nil:
 				return fmt.Errorf("%s: %w", src.path, err)
 			case f.wants(r.Table):
@@ -72,15 +72,24 @@ func (a *app) writeRows(ctx context.Context, f rowFlags, sources []rowSource) er
 	w := export.NewJSONL(a.Out)
 	if f.csv {
 		var columns export.Columns // the header needs them all
-		if err := f.each(ctx, sources, func(r qwp.Row) error { columns.Add(r); return nil }, func(error) {}); err != nil {
+		if err := f.each(ctx, sources, func(r qwp.Row) error { columns.Add(r); return nil }, func(string, error) {}); err != nil {
 			return err
 		}
 		w = export.NewCSV(a.Out, &columns, export.CSVOptions{Raw: f.raw, Terminal: a.OutTerminal})
 	}
 	var outcome error
-	err := f.each(ctx, sources,
-		func(r qwp.Row) error { written.Add(1); return w.Write(r) },
-		func(err error) { a.Error(err); outcome = errIncomplete })
+	write := func(r qwp.Row) error {
+		written.Add(1)
+		return w.Write(r)
+	}
+	err := f.each(ctx, sources, write, func(path string, err error) {
+		if isRemoved(path) {
+			a.noteRemoved(path)
+			return
+		}
+		a.Error(fmt.Errorf("%s: %w", path, err))
+		outcome = errIncomplete
+	})
 	if flushErr := w.Flush(); err == nil {
 		err = flushErr
 	}

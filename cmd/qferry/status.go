@@ -139,10 +139,14 @@ func gather(dir string, all bool) ([]*slotReport, error) {
 	reports := []*slotReport{}
 	for _, path := range slots {
 		r := newReport(path)
-		if s, inspectErr := sf.Inspect(path); inspectErr != nil {
-			r.Error, err = inspectErr.Error(), errors.Join(err, fmt.Errorf("slot %s cannot be read", path))
-		} else {
+		switch s, inspectErr := sf.Inspect(path); {
+		case inspectErr == nil:
 			r.setStatus(s)
+		case isRemoved(path):
+			continue
+		default:
+			r.Error = inspectErr.Error()
+			err = errors.Join(err, fmt.Errorf("slot %s cannot be read", path))
 		}
 		if r.Held {
 			r.setNote(live.Read(vfs.OS, path, r.PID))

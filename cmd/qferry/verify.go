@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"sync/atomic"
 
 	"github.com/spf13/cobra"
 
 	"github.com/qferry/qferry/archive"
 	"github.com/qferry/qferry/cmd/qferry/internal/console"
+	"github.com/qferry/qferry/internal/slot/folder"
 	"github.com/qferry/qferry/sf"
 )
 
@@ -30,35 +33,41 @@ func (a *app) runVerify(ctx context.Context, dir string) error {
 		return err
 	}
 	archives, failed := archive.List(dir)
-	var checked atomic.Int64
+	var done atomic.Int64
 	total := int64(len(slots) + len(archives))
 	defer a.Progress(func() console.Step {
-		return console.Step{Label: "checking slots and archives", Done: checked.Load(), Total: total}
+		return console.Step{Label: "checking slots and archives", Done: done.Load(), Total: total}
 	})()
 
 	damaged := 0
+	slotsChecked, archivesChecked := len(slots), len(archives)
 	for _, path := range slots {
 		s, err := sf.Verify(ctx, path)
-		switch checked.Add(1); {
+		done.Add(1)
+		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
+		case isRemoved(path):
+			a.noteRemoved(path)
+			slotsChecked--
 		case err != nil:
 			failed = errors.Join(failed, fmt.Errorf("%s: %w", path, err))
 		case len(s.Damage) == 0:
 			a.Resultf("%s: intact, %s in %s", path, console.Count(s.Rows, "row"), console.Count(max(s.To-s.From+1, 0), "frame"))
 		default:
 			damaged++
-			for _, d := range s.Damage {
-				a.Resultf("%s: %v", path, d)
-			}
-			a.Notef("a sender or qferry drain delivers the intact frames of %s, and reports the rest", path)
+			a.printDamage(path, s.Damage)
 		}
 	}
 	for _, ar := range archives {
 		err := ar.Verify()
-		switch checked.Add(1); {
+		done.Add(1)
+		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
+		case err != nil && isRemoved(ar.Path):
+			a.noteRemoved(ar.Path)
+			archivesChecked--
 		case errors.Is(err, archive.ErrDamaged):
 			damaged++
 			a.Resultf("%s: %v", ar.Path, err)
@@ -66,9 +75,29 @@ func (a *app) runVerify(ctx context.Context, dir string) error {
 			failed = errors.Join(failed, fmt.Errorf("%s: %w", ar.Path, err))
 		}
 	}
-	a.Resultf("%s and %s checked, %d damaged", console.Count(len(slots), "slot"), console.Count(len(archives), "archive"), damaged)
+	a.Resultf("%s and %s checked, %d damaged", console.Count(slotsChecked, "slot"), console.Count(archivesChecked, "archive"), damaged)
 	if failed == nil && damaged > 0 {
 		return errIncomplete
 	}
 	return failed
+}
+
+// printDamage prints what sf.Verify found in the slot at path.
+func (a *app) printDamage(path string, damage []sf.Damage) {
+	// Inspect finds every damaged file that has cost no frames, except those that parity mends.
+	quick, err := sf.Inspect(path)
+	allMended := true
+	for _, d := range damage {
+		if err == nil && d.To < d.From && strings.HasSuffix(d.File, folder.CompactedSuffix) && !slices.Contains(quick.Damage, d) {
+			a.Resultf("%s: %s has a flaw that its parity mends, so none of its rows is lost", path, d.File)
+			continue
+		}
+		allMended = false
+		a.Resultf("%s: %v", path, d)
+	}
+	if allMended {
+		a.Notef("a sender or qferry drain delivers every row of %s; check the disk all the same", path)
+	} else {
+		a.Notef("a sender or qferry drain delivers the intact frames of %s, and reports the rest", path)
+	}
 }
