@@ -163,7 +163,8 @@ func TestSampleFiles(t *testing.T) {
 func snapshot(t *testing.T, dir string) map[string]string {
 	files := map[string]string{}
 	require.NoError(t, filepath.WalkDir(dir, func(path string, d os.DirEntry, err error) error {
-		if files[path] = ""; err == nil && !d.IsDir() {
+		files[path] = ""
+		if err == nil && !d.IsDir() {
 			var data []byte
 			data, err = os.ReadFile(path)
 			files[path] = string(data)

@@ -19,7 +19,8 @@ func main() {
 		log.Fatal(err)
 	}
 	err = write(context.Background(), srv.Conf()+"dlq=off;")
-	if srv.Stop(); err != nil {
+	srv.Stop()
+	if err != nil {
 		log.Fatal(err)
 	}
 	fmt.Println(srv.RowCount("readings"), "rows, starting with:")

@@ -28,7 +28,8 @@ func main() {
 		log.Fatal(err)
 	}
 	err = write(context.Background(), srv.Conf()+"dlq=off;")
-	if srv.Stop(); err != nil {
+	srv.Stop()
+	if err != nil {
 		log.Fatal(err)
 	}
 	for _, row := range srv.Rows("trades") {
