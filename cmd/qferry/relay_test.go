@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -51,6 +52,7 @@ func TestRelayOverTLSKeepsRowsForItsNextStart(t *testing.T) {
 	assert.Equal(t, http.StatusRequestEntityTooLarge, post("sesame", strings.Repeat("t n=3i\n", 200)))
 	assert.Equal(t, http.StatusUnauthorized, post("guess", "t n=4i"))
 	p.await(`refused a request.* status=401 `)
+	require.NoError(t, p.cmd.Process.Signal(syscall.SIGTERM)) // two signals at once are one request to stop
 	status, stderr := p.interrupt()
 	assert.Equal(t, exitDone, status)
 	assert.Contains(t, stderr, "stopped: 0 delivered, 2 buffered for the next start\n")

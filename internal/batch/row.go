@@ -81,11 +81,12 @@ func (r *Row) fail(column string, cause error) {
 }
 
 // invalid returns the error for a row. An empty column means none.
+// invalid returns the error of a row. It cuts names short, as their length may be the fault.
 func invalid(table, column string, cause error) error {
 	if column == "" {
-		return fmt.Errorf("%w: table %q: %w", ErrInvalidRow, table, cause)
+		return fmt.Errorf("%w: table %.200q: %w", ErrInvalidRow, table, cause)
 	}
-	return fmt.Errorf("%w: table %q, column %q: %w", ErrInvalidRow, table, column, cause)
+	return fmt.Errorf("%w: table %.200q, column %.200q: %w", ErrInvalidRow, table, column, cause)
 }
 
 // identical reports whether two strings are the same one in memory, as a name

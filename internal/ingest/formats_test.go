@@ -152,3 +152,11 @@ func TestParquetNumbersAtTheEdges(t *testing.T) {
 	assert.Equal(t, qwp.TypeLong, typ, "the server stores the lowest INT as null")
 	assert.Equal(t, []string{"I=-2147483648 L=[1.5,NaN]", "I=1 L=[+Inf,-Inf]"}, res.lines())
 }
+
+func TestLineWithTooManyFields(t *testing.T) {
+	res := read(t, file(t, "m v=1i 1624000000\nm "+strings.Repeat("a=t,", 3000)+"v=2i 1624000001\n"), ingest.Options{})
+	assert.Len(t, res.rows, 1)
+	if assert.Len(t, res.bad, 1) {
+		assert.ErrorContains(t, res.bad[0], "more than 2046 fields")
+	}
+}

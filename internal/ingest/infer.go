@@ -165,7 +165,7 @@ func (r *rules) inferNumber(c *column) {
 		c.inferred = qwp.TypeLong
 	case fractions && !e.inexact:
 		c.inferred = qwp.TypeDouble
-	case size > 76:
+	case size > wire.MaxDecimalDigits:
 		c.inferred, c.reason = qwp.TypeVarchar, "too many digits for any number type"
 		r.note("column %s is stored as text: it has %s", quote(c.source), c.reason)
 	default:

@@ -19,7 +19,8 @@ const maxProtocolLines = 200
 // createDatabase starts the one line of an InfluxDB export that is neither a row nor a comment.
 const createDatabase = "CREATE DATABASE "
 
-var errTooManyFields = fmt.Errorf("it has more than %d fields", qwp.MaxColumns-2)
+// maxFields leaves a record room for its table and its timestamp.
+const maxFields = split.MaxCells - 2
 
 // protocolLines turns line protocol into cells, with the keys that a row has in exported JSON.
 // As cells, its values meet the same flags and the same choice of types as any others.
@@ -29,7 +30,8 @@ type protocolLines struct {
 }
 
 func newProtocolLines(namesTable bool) *protocolLines {
-	return &protocolLines{parse.NewReader(nil, parse.Options{Influx: true, MaxLine: 2 * MaxLine}), namesTable}
+	opts := parse.Options{Influx: true, MaxLine: 2 * MaxLine, MaxFields: maxFields}
+	return &protocolLines{parse.NewReader(nil, opts), namesTable}
 }
 
 // isLineProtocol reports whether the first lines of an input are line protocol.
@@ -84,11 +86,8 @@ func (p *protocolLines) cut(cells []split.Cell, buf string, atEOF bool) ([]split
 		end = next + n
 		row, err = p.parse(buf[:end])
 	}
-	switch {
-	case err != nil:
+	if err != nil {
 		return cells, first, describeProtocolError(firstErr)
-	case len(row.Fields)+2 > split.MaxCells:
-		return cells, end, errTooManyFields
 	}
 	return p.appendCells(cells, row), end, nil
 }
@@ -104,6 +103,8 @@ func describeProtocolError(err error) error {
 	switch {
 	case !ok:
 		return err
+	case bad.Problem == parse.TooManyFields:
+		return fmt.Errorf("it has more than %d fields", maxFields)
 	case bad.Problem == parse.Truncated:
 		return errors.New("a quote is opened and never closed, or the line ends in a backslash")
 	}

@@ -228,11 +228,18 @@ func TestColumnsOfARequestAreLimited(t *testing.T) {
 	require.Contains(t, a.Message, "different columns")
 	require.Zero(t, s.relay.Stats().RowsPublished)
 	s.mustPost(request(2))
+
+	var bare strings.Builder
+	for i := range 40_000 {
+		fmt.Fprintf(&bare, "t%d a=\n", i)
+	}
+	require.Contains(t, s.post(bare.String()).Message, "different columns", "a table with only nulls counts as one")
 }
 
 // A field takes a few bytes of a line and some hundreds while it is parsed, even if it repeats a name.
 func TestFieldsOfALineAreLimited(t *testing.T) {
 	s := startWith(t, defaults())
+	require.Less(t, len(s.post("t "+strings.Repeat("a", 100_000)+"=t").Message), 1000, "nor is a long name repeated")
 	for _, line := range []string{"t " + strings.Repeat("a=t,", 4096) + "id=9i", "t" + strings.Repeat(",a=x", 4096) + " id=9i"} {
 		a := s.post(lines(9, 10, 0) + line)
 		require.Equal(t, http.StatusBadRequest, a.status)

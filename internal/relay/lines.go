@@ -69,6 +69,9 @@ func (s *columnSet) add(row qwp.Row) int {
 	if s.seen == nil {
 		s.seen = map[column]struct{}{}
 	}
+	if len(row.Fields) == 0 { // its table takes memory all the same
+		s.seen[column{table: row.Table}] = struct{}{}
+	}
 	for i := range row.Fields {
 		c := column{row.Table, row.Fields[i].Name}
 		switch {

@@ -13,6 +13,7 @@ import (
 	"github.com/parquet-go/parquet-go/format"
 
 	"github.com/qferry/qferry/internal/ingest/split"
+	"github.com/qferry/qferry/internal/wire"
 	"github.com/qferry/qferry/qwp"
 )
 
@@ -109,7 +110,6 @@ func instant(v parquet.Value, unit format.TimeUnit) time.Time {
 }
 
 func decimal(v parquet.Value, t *format.DecimalType) split.Cell {
-	const maxDigits = 76
 	unscaled := new(big.Int)
 	if kind := v.Kind(); kind == parquet.Int32 || kind == parquet.Int64 {
 		unscaled.SetInt64(integer(v))
@@ -127,7 +127,7 @@ func decimal(v parquet.Value, t *format.DecimalType) split.Cell {
 		c.Type = qwp.TypeDecimal128
 	}
 	scale := int(t.Scale)
-	if scale < 0 || scale > maxDigits {
+	if scale < 0 || scale > wire.MaxDecimalDigits {
 		c.Text = unscaled.String() + "e" + strconv.Itoa(-scale)
 		return c
 	}

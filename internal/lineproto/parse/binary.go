@@ -28,8 +28,6 @@ const (
 	elementDouble = 10
 	elementNullV2 = 33 // as in QuestDB 9.0.2
 	elementNullV3 = 41 // as in QuestDB 9.3.4
-
-	maxDecimalScale = 76
 )
 
 var le = binary.LittleEndian
@@ -126,7 +124,7 @@ func (r *Reader) readDecimal(column string) (qwp.Value, error) {
 		return qwp.Value{}, err
 	}
 	scale, size := int(head[0]), int(head[1])
-	if scale > maxDecimalScale {
+	if scale > wire.MaxDecimalDigits {
 		return qwp.Value{}, r.fail(BadDecimalScale, column, nil)
 	}
 	b, err := r.in.take(size)
