@@ -96,6 +96,9 @@ func (l *logState) segmentsToCheck(depth Depth) []*logSegment {
 	first := sort.Search(n, func(i int) bool { return l.segments[i].End() > l.nextCheck }) % n
 	turn := l.segments[first:min(first+segmentsPerCheck, n)]
 	l.nextCheck = turn[len(turn)-1].End()
+	if first+len(turn) == n { // the newest may grow, and would then have every turn
+		l.nextCheck = 0
+	}
 	return append(slices.Clone(turn), l.segments[n-1])
 }
 

@@ -82,7 +82,9 @@ func (s *Slot) Compact(ctx context.Context, scope Scope) (Compaction, error) {
 		return CompactionNone, err
 	}
 	if scope != ScopeSealed && !s.CanCompact(ScopeSealed) {
-		s.sealForCompaction()
+		if err := s.sealForCompaction(); err != nil {
+			return CompactionNone, explainFullDisk(s.dir, err)
+		}
 	}
 	old, waiting := s.beginCompaction()
 	if waiting {
@@ -109,13 +111,19 @@ func (s *Slot) Compact(ctx context.Context, scope Scope) (Compaction, error) {
 }
 
 // sealForCompaction seals the active segment, if that makes a run.
-func (s *Slot) sealForCompaction() {
+func (s *Slot) sealForCompaction() error {
+	defer s.releaseSealed(0) // unmapping is slow, so appends do not wait for it
 	s.appendMu.Lock()
-	if s.CanCompact(ScopeAll) {
-		s.seal()
+	defer s.appendMu.Unlock()
+	if !s.CanCompact(ScopeAll) {
+		return nil
 	}
-	s.appendMu.Unlock()
-	s.releaseSealed(0)
+	// Once it is unmapped, a segment that has been removed is beyond saving.
+	if err := s.restoreIfDisplaced(); err != nil {
+		return err
+	}
+	s.seal()
+	return nil
 }
 
 // beginCompaction returns the run to replace, or nil. It returns waiting instead while

@@ -1,0 +1,49 @@
+package slot
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/qferry/qferry/internal/test/crashfs"
+)
+
+func TestChecksReturnToOldSegmentsWhileRowsKeepComing(t *testing.T) {
+	disk := crashfs.New()
+	s := openSlot(t, disk)
+	defer s.Close()
+	for len(s.log.segments) <= segmentsPerCheck {
+		appendGroup(t, s, 0)
+	}
+	checkEach := func() {
+		for range 3 {
+			appendGroup(t, s, 0)
+			require.NoError(t, s.CheckFiles(CheckSome))
+		}
+	}
+	checkEach()
+	require.NoError(t, s.reclaim()) // it unmaps the sealed segments
+	removed := s.log.segments[1].Name
+	require.NoError(t, s.dir.Remove(removed))
+	checkEach()
+	require.Equal(t, []string{removed}, s.TakeIncident().Gone)
+}
+
+func TestCompactionSavesARemovedSegmentBeforeItUnmapsIt(t *testing.T) {
+	const frames = 1000
+	disk := crashfs.New()
+	s, _, err := Open(t.Context(), Options{FS: disk, Dir: testDir, SegmentBytes: 64 << 10, MaxBytes: 1 << 40, Compact: true}, 0)
+	require.NoError(t, err)
+	defer s.Close()
+	for range frames {
+		appendGroup(t, s, 0)
+	}
+	require.NoError(t, s.dir.Remove(s.tail.active.Name))
+	_, err = s.Compact(t.Context(), ScopeIdle)
+	require.NoError(t, err)
+
+	sent, lost := drain(t, s)
+	require.Zero(t, lost)
+	require.Len(t, slices.Concat(sent...), frames)
+}
