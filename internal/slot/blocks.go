@@ -123,10 +123,7 @@ func (s *Slot) TakeMends() []Mend {
 // FlawedFiles reads every page of the compacted files, and returns the names of those
 // that have a corrupt or unreadable one, whether or not parity makes up for it.
 func (s *Slot) FlawedFiles() (names []string) {
-	s.mu.Lock()
-	segments := slices.Clone(s.log.segments)
-	s.mu.Unlock()
-	for _, seg := range segments {
+	for _, seg := range s.allSegments() {
 		if !seg.file.Compacted() {
 			continue
 		}

@@ -22,7 +22,8 @@ const (
 	// CheckSome looks at the lock, the side files, the active segment and, from one call
 	// to the next, at each of the other segments in turn.
 	CheckSome Depth = iota
-	// CheckAll looks at every segment.
+	// CheckAll looks at every segment, and is the last look before Close. So a segment that
+	// cannot be saved now is given up.
 	CheckAll
 )
 
@@ -34,7 +35,11 @@ const segmentsPerCheck = 32
 // of that. After an error the owner should call it again. If that is from putting files back,
 // appends fail until a call succeeds. Calls must not overlap one another or Close.
 func (s *Slot) CheckFiles(depth Depth) error {
-	return s.restoreUnless(func() (bool, error) { return s.filesInPlace(depth) })
+	err := s.restoreUnless(func() (bool, error) { return s.filesInPlace(depth) })
+	if depth == CheckAll && s.mustRestore.Load() && !s.lockedOut.Load() {
+		s.giveUpUnsaved()
+	}
+	return err
 }
 
 // checkBeforeSync is CheckFiles for just the segments that have something to sync.

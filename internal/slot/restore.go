@@ -128,10 +128,7 @@ func (s *Slot) restoreSideFiles() error {
 }
 
 func (s *Slot) restoreSegments() error {
-	s.mu.Lock()
-	segments := slices.Clone(s.log.segments)
-	s.mu.Unlock()
-	for _, seg := range segments {
+	for _, seg := range s.allSegments() {
 		state, err := s.checkSegment(seg)
 		switch state {
 		case fileDisplaced:
@@ -185,7 +182,24 @@ func (s *Slot) saveOrGiveUp(seg *logSegment) error {
 	return nil
 }
 
-// giveUp puts a stand-in in the place of a sealed segment, whose space then comes free.
+// giveUpUnsaved gives up the segments that a failed restore has left with no file. Their
+// frames are only in memory, which ends with Close.
+func (s *Slot) giveUpUnsaved() {
+	s.appendMu.Lock()
+	defer s.appendMu.Unlock()
+	s.trimMu.Lock()
+	defer s.trimMu.Unlock()
+	s.seal()
+	for _, seg := range s.allSegments() {
+		if state, _ := s.checkSegment(seg); state == fileDisplaced { // the caller has an error to return already
+			s.giveUp(seg)
+		}
+	}
+	s.compactIndex()
+}
+
+// giveUp puts a stand-in in the place of a sealed segment, whose space then comes free. The
+// caller holds s.appendMu and s.trimMu.
 func (s *Slot) giveUp(seg *logSegment) {
 	s.syncMu.Lock() // so that no sync is left holding a reference to it
 	s.mu.Lock()

@@ -29,6 +29,7 @@
 package slot
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -161,6 +162,13 @@ func (s *Slot) Committed() int64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.log.committed
+}
+
+// allSegments returns the segments that are in the log now, oldest first.
+func (s *Slot) allSegments() []*logSegment {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.log.segments)
 }
 
 // Epoch changes whenever the slot's FSNs restart.

@@ -13,6 +13,7 @@ import (
 	"github.com/qferry/qferry/internal/test/crashfs"
 	"github.com/qferry/qferry/internal/test/rig"
 	"github.com/qferry/qferry/segment"
+	"github.com/qferry/qferry/sender"
 )
 
 // These tests add crashes and disk errors to files that are stale or gone.
@@ -220,4 +221,27 @@ func TestAPageMapThatOutlivesItsFramesCondemnsNoOthers(t *testing.T) {
 		require.NoError(t, at.Restart())
 		require.Equal(t, rig.Range(0, 10, 1000, 1200), at.on(next).drain().delivered)
 	})
+}
+
+func TestCloseCountsRowsThatThereIsNoRoomToSave(t *testing.T) {
+	for _, removal := range []string{"files removed", "folder removed"} {
+		onDiskRig(t, func(t *testing.T, r *diskRig) {
+			at := r.simulatedSite()
+			at.Stop()
+			s := at.start(tinySegments)
+			at.trade(s, 0, 17)
+			synctest.Wait()
+			removals[removal](at)
+			disk := at.fs.(*crashfs.FS)
+			disk.SetHook(func(op crashfs.Op) error {
+				if op.Kind == crashfs.Write {
+					return crashfs.ErrFull
+				}
+				return nil
+			})
+			require.ErrorIs(t, s.Close(at.Ctx), sender.ErrUndelivered, removal)
+			require.EqualValues(t, 17, s.Stats().RowsLost, removal)
+			rig.Balanced(t, s.Stats())
+		})
+	}
 }
