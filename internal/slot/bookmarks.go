@@ -36,17 +36,28 @@ func (s *Slot) settleBookmark() error {
 	return err
 }
 
-// recoverBookmark is settleBookmark for one that the last owner left. The slot is not shared yet.
-func (s *Slot) recoverBookmark() error {
-	return bookmark.In(s.dir).Settle(func(life folder.Life, fsn int64) (bool, error) {
-		switch {
-		case life != s.stamp().Life:
-			return false, nil
-		case fsn > s.Committed():
-			// What a power cut has left of the frame is no loss, as its rows will be read again.
-			return false, s.Rollback()
-		}
+// recoverBookmark settles the bookmark that the last owner had prepared, if any, and notes in
+// found if that had to be set aside. The slot is not shared yet.
+func (s *Slot) recoverBookmark(found *Recovery) error {
+	setAside, err := bookmark.In(s.dir).Recover(s.recoverBookmarkedFrame, s.opts.Bookmark != nil)
+	if setAside != "" {
+		found.Rebuilt = append(found.Rebuilt, setAside)
+	}
+	return err
+}
+
+// recoverBookmarkedFrame is the [bookmark.Verdict] on a frame of the last owner.
+func (s *Slot) recoverBookmarkedFrame(life folder.Life, fsn int64) (bool, error) {
+	committed := s.Committed()
+	switch {
+	case life != s.stamp().Life:
+		return false, nil
+	case fsn <= committed:
 		s.StartSyncing() // a process that was killed may have left the frame in the page cache alone
 		return true, s.syncFrames()
-	})
+	case fsn == committed+1:
+		// What a power cut has left of the frame is no loss, as its rows will be read again.
+		return false, s.Rollback()
+	}
+	return false, nil // earlier frames are damaged too, which the owner must report
 }

@@ -116,7 +116,7 @@ func openLocked(dir folder.Dir, o Options) (*Slot, Recovery, error) {
 	s := newSlot(dir, o, plan, epoch)
 	err = s.startWriting(plan)
 	if err == nil {
-		err = s.recoverBookmark()
+		err = s.recoverBookmark(&found)
 	}
 	if err != nil {
 		s.sealAndRelease()

@@ -10,6 +10,7 @@ package bookmark
 import (
 	"encoding/json"
 	"fmt"
+	"path/filepath"
 	"regexp"
 
 	"github.com/qferry/qferry/internal/slot/folder"
@@ -33,8 +34,11 @@ type Bookmark struct {
 	FSN  int64       `json:"fsn"`
 }
 
-// A Func returns the note that holds once a frame is in the slot. The frame has so many rows,
-// and comes after so many more since the slot was opened. If appending fails, it is asked again.
+// damaged reports whether the note stands for a file that could not be parsed.
+func (b *Bookmark) damaged() bool { return b.Name == "" }
+
+// A Func returns the note that holds once a frame is in the slot. rows counts the frame's rows, and
+// earlier those that the slot has taken since it was opened. If appending fails, it is asked again.
 type Func func(earlier, rows int64) (Bookmark, error)
 
 // A Store is the bookmarks of one slot.
@@ -52,7 +56,7 @@ func (s Store) Read(name string) (json.RawMessage, error) {
 	return b.Value, nil
 }
 
-// All returns the notes that count, but for damaged ones.
+// All returns the notes that count, but for damaged ones. It reads no file that has been set aside.
 func (s Store) All() ([]Bookmark, error) {
 	entries, err := s.dir.FS.List(s.dir.Path)
 	if err != nil {
@@ -60,7 +64,7 @@ func (s Store) All() ([]Bookmark, error) {
 	}
 	var all []Bookmark
 	for _, entry := range entries {
-		if !entry.Regular || entry.Name == nextName {
+		if !entry.Regular || entry.Name == nextName || !validName.MatchString(entry.Name) {
 			continue
 		}
 		b, err := s.read(entry.Name)
@@ -74,6 +78,7 @@ func (s Store) All() ([]Bookmark, error) {
 	return all, nil
 }
 
+// read returns the note in a file, or nil if that is missing or cannot be read.
 func (s Store) read(name string) (*Bookmark, error) {
 	data, err := s.dir.ReadSideFile(name)
 	if data == nil {
@@ -110,15 +115,41 @@ func (s Store) write(file string, b Bookmark) error {
 	return nil
 }
 
+// A Verdict reports whether the frame with this number, in this life, is durably in the slot.
+type Verdict func(life folder.Life, fsn int64) (bool, error)
+
 // Settle gives the next note its name if its frame is durable, and otherwise removes it.
 // It does nothing if there is none.
-func (s Store) Settle(durable func(folder.Life, int64) (bool, error)) error {
+func (s Store) Settle(durable Verdict) error {
 	next, err := s.read(nextName)
 	if next == nil {
 		return err
 	}
+	return s.settle(next, durable)
+}
+
+// Recover is Settle for a next note that an earlier process left. If that is damaged, Recover
+// sets it aside and returns the name that it had in the slot. The earlier note then stands, so
+// the source gives one frame's rows again. The same goes for a note that cannot be read, unless
+// the caller needs the notes, for whom that is an error.
+func (s Store) Recover(durable Verdict, needed bool) (setAside string, err error) {
+	next, err := s.read(nextName)
+	switch {
+	case next == nil && (err == nil || needed):
+		return "", err
+	case next != nil && !next.damaged():
+		return "", s.settle(next, durable)
+	}
+	// Left in place, it could later pass for the note of another frame with the same number.
+	if _, err := s.dir.SetAside(nextName); err != nil {
+		return "", vfs.IgnoreMissing(err)
+	}
+	return filepath.Join(subfolder, nextName), s.dir.Sync()
+}
+
+func (s Store) settle(next *Bookmark, durable Verdict) (err error) {
 	arrived := false
-	if next.Name != "" {
+	if !next.damaged() {
 		arrived, err = durable(next.Life, next.FSN)
 	}
 	switch {
