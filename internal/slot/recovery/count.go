@@ -10,8 +10,8 @@ import (
 )
 
 // countFrames finds each segment's tip, drops the files with no frames and the strays
-// among the others, and puts the rest in order. It reads only those that the index cannot answer for, and
-// the newest.
+// among the others, and puts the rest in order. It reads only those that the index cannot
+// answer for, and the newest.
 func (s *survey) countFrames() error {
 	var kept []*segmentFile
 	for _, seg := range s.segments {
@@ -27,6 +27,8 @@ func (s *survey) countFrames() error {
 		case seg.Tip.Frames == 0:
 			s.unused = append(s.unused, seg.Name)
 		case !seg.hasBase() && seg.scanned.Frames == 0:
+			s.garbage = append(s.garbage, seg.Name)
+		case seg.life != s.life: // chooseLife has found no intact frame in it, and its base means nothing here
 			s.garbage = append(s.garbage, seg.Name)
 		default:
 			kept = append(kept, seg)

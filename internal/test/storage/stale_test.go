@@ -125,6 +125,20 @@ func TestRowsOfAnotherLifeCanStillBeDrained(t *testing.T) {
 	}
 }
 
+func TestTornSegmentOfAnotherLifeIsNotNumberedWithTheSlotsOwn(t *testing.T) {
+	onDiskRig(t, func(t *testing.T, r *diskRig) {
+		_, backup := r.simulatedSite().fill(tinySegments, 1001, 1060, 1070)
+		torn := backup[backup.matching(".sfa")[0]][:segment.HeaderSize+30] // as an interrupted copy leaves it
+		killed, _ := r.simulatedSite().fill(tinySegments, 0, 11, 40)
+		for _, name := range []string{"sf-0000000100000008.sfa", "sf-3fffffff00000008.sfa"} {
+			a := r.simulatedSite().copyIn(killed).copyIn(snapshot{name: torn}).drain(name)
+			require.Equal(t, rig.Range(11, 40), a.delivered, name)
+			require.Zero(t, a.stats.DamagedFrames, name)
+			require.EqualValues(t, 1, a.stats.DamagedFiles, name)
+		}
+	})
+}
+
 func TestBackupOfTheSameLifeLosesNothingUnreported(t *testing.T) {
 	onEachDisk(t, func(t *testing.T, at *site) {
 		_, backup := at.fill(tinySegments, 0, 3, 20)
