@@ -11,8 +11,8 @@ import (
 	"github.com/qferry/qferry/internal/vfs"
 )
 
-// Writes and syncs go on succeeding when their file has been removed, so a slot has to look.
-// This file only looks, and holds up no append. restore.go mends what it finds.
+// Writes and syncs go on succeeding when their file has been removed, so a slot has to look
+// whether its files are still there. A look holds up no append. restore.go mends what it finds.
 
 // A Depth says how much [Slot.CheckFiles] looks at.
 type Depth uint8
@@ -83,6 +83,7 @@ func (s *Slot) filesInPlace(depth Depth) (bool, error) {
 	return s.segmentsInPlace(segments)
 }
 
+// segmentsInPlace reports whether none of these segments needs restoring.
 func (s *Slot) segmentsInPlace(segments []*logSegment) (bool, error) {
 	for _, seg := range segments {
 		if state, err := s.checkSegment(seg); state != fileInPlace {
@@ -92,7 +93,7 @@ func (s *Slot) segmentsInPlace(segments []*logSegment) (bool, error) {
 	return true, nil
 }
 
-// segmentsToCheck returns the segments whose turn it is.
+// segmentsToCheck returns the segments whose turn it is, and the newest.
 func (l *logState) segmentsToCheck(depth Depth) []*logSegment {
 	n := len(l.segments)
 	if depth == CheckAll || n <= segmentsPerCheck {
@@ -193,9 +194,9 @@ func stillHas(seg *logSegment, frames []scan.Landmark) (has bool) {
 	return has || data == nil || errors.Is(err, vfs.ErrFault)
 }
 
-// restoreIfDisplaced is the check that each durable flush and each new segment can afford. The active
-// segment's path leads through the folder, so that one file speaks for both. The caller holds
-// s.appendMu.
+// restoreIfDisplaced restores the folder if the active segment's file is not in it or, with no
+// such segment, if the lock is not. That is cheap enough for each durable flush and each new
+// segment. It notices a missing folder too. The caller holds s.appendMu.
 func (s *Slot) restoreIfDisplaced() error {
 	if s.opts.Volatile {
 		return nil

@@ -17,7 +17,7 @@ func (s *Slot) Close() error {
 		return nil
 	}
 	s.tail.closed = true
-	if s.lockedOut.Load() { // CheckFiles has said so
+	if s.lockedOut.Load() { // the folder is not ours to change, which CheckFiles has reported
 		s.sealAndRelease()
 		s.store.Close(false)
 		s.closeSideFiles()

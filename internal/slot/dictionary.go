@@ -39,7 +39,8 @@ func (s *Slot) extendDictionary(head wire.Head) error {
 }
 
 // RestartDictionary begins an empty dictionary if the slot holds no unresolved
-// frames and its segments can be removed. It reports whether it did. That begins a new life.
+// frames and its segments can be removed. It reports whether it did. The slot is then in a
+// new life.
 func (s *Slot) RestartDictionary() bool {
 	s.appendMu.Lock()
 	defer s.appendMu.Unlock()

@@ -31,7 +31,7 @@ type folderLock struct {
 
 	mu       sync.Mutex // guards the rest, and is held while they are used
 	onFolder vfs.Handle // nil until it is taken
-	onFile   vfs.Handle // likewise
+	onFile   vfs.Handle // nil until it is taken
 }
 
 // takeLock locks the slot, trying for as long as wait. If another has it, the error matches

@@ -69,8 +69,8 @@ type logSegment struct {
 	tracked   bool           // it is in logState.unmapped
 	landmarks scan.Landmarks // kept until its page map has them all
 	mapped    int            // how many of them that has
-	// These are its last frame, the last that ended a group, and what that was at the
-	// last check. Each is zero if this process has written none.
+	// newest is its last frame, committed the last that ended a group, and checked what
+	// committed was at the last check. Each is zero if this process has written none.
 	newest, committed, checked scan.Landmark
 	committedEnd               scan.Position // after committed
 }

@@ -76,6 +76,7 @@ func (s *Slot) restore() error {
 	return nil
 }
 
+// restoreLock takes any lock that is not in place. While that fails, the slot is locked out.
 func (s *Slot) restoreLock() error {
 	renewed, err := s.fileLock.renew()
 	s.lockedOut.Store(err != nil)
@@ -90,6 +91,8 @@ func (s *Slot) restoreLock() error {
 	return err
 }
 
+// restoreSideFiles writes from memory the side files that are missing or not the slot's own. It
+// only resets the index, which restore writes last.
 func (s *Slot) restoreSideFiles() error {
 	displaced, err := s.displacedSideFiles()
 	if err != nil {
@@ -127,6 +130,7 @@ func (s *Slot) restoreSideFiles() error {
 	return err
 }
 
+// restoreSegments deals with each segment whose file has gone or been overwritten.
 func (s *Slot) restoreSegments() error {
 	for _, seg := range s.allSegments() {
 		state, err := s.checkSegment(seg)
@@ -219,8 +223,9 @@ func (s *Slot) giveUp(seg *logSegment) {
 	s.note(&s.log.incident.Gone, seg.Name)
 }
 
-// Gone describes the pending frames whose files went while the slot was open. oldest is the
-// first of them, if they are the next to be resolved, and else has To < From. rows counts all.
+// Gone describes the pending frames whose files went while the slot was open. rows counts the
+// rows of them all. oldest is the run of them that directly follows the watermark; with no such
+// run it has To < From.
 func (s *Slot) Gone() (oldest Span, rows int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -229,7 +234,7 @@ func (s *Slot) Gone() (oldest Span, rows int64) {
 	if !l.anyGone {
 		return oldest, 0
 	}
-	var later int64 // rows
+	var later int64 // the rows of those that lie behind intact frames
 	for _, seg := range l.segments {
 		switch last := min(seg.End()-1, l.committed); {
 		case !seg.gone || last <= l.acked || last < seg.Base:

@@ -61,10 +61,12 @@ func FillAtomic(fs FS, name string, fill func(File) error) error {
 	if err != nil {
 		return err
 	}
-	if err = fill(f); err == nil {
+	err = fill(f)
+	if err == nil {
 		err = f.Sync()
 	}
-	if err = errors.Join(err, f.Close()); err == nil {
+	err = errors.Join(err, f.Close())
+	if err == nil {
 		err = fs.Rename(tmp, name)
 	}
 	if err != nil {

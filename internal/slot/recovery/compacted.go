@@ -47,10 +47,11 @@ func (s *survey) addCompacted(entry vfs.Entry) error {
 	return nil
 }
 
-// matchCompacted gives each compacted file a record, made from its header. One that
-// the index does not know, and that has another epoch, has been copied in from
-// another slot or another life of this one, unless its name shows this life. Its symbols would be wrong, so it is
-// garbage. The other segments have been matched already.
+// matchCompacted gives each compacted file a record, made from its header. The plain
+// segments have been matched already.
+//
+// In an unmarked life, names do not show whose a file is. There, one that the index does not
+// list and that has another epoch has been copied in. Its symbols would be wrong, so it is garbage.
 func (s *survey) matchCompacted() {
 	known := func(seg *segmentFile) bool {
 		_, listed := s.index.Segments[sidefile.NameKey(seg.Name)]

@@ -10,8 +10,8 @@ import (
 	"github.com/qferry/qferry/internal/symbols"
 )
 
-// This file decides which of the dictionary's two copies are these frames'. Either may have
-// been overwritten by another slot's, with checksums that hold.
+// This file decides which of the dictionary's two copies belong with the slot's frames. Either
+// may have been overwritten by another slot's, with checksums that hold.
 
 // A dictionaryCopy is the dictionary file or its mirror.
 type dictionaryCopy struct {
@@ -21,8 +21,10 @@ type dictionaryCopy struct {
 	distrusted bool
 }
 
+// dictionaryCopies are both files.
 type dictionaryCopies struct{ dict, mirror dictionaryCopy }
 
+// dictionaryCopies parses both files, but leaves out a mirror that another client has outdated.
 func (s *survey) dictionaryCopies() *dictionaryCopies {
 	read := func(name string) dictionaryCopy {
 		return dictionaryCopy{name: name, data: s.sideFiles[name], list: entriesOf(s.sideFiles[name])}
@@ -159,7 +161,7 @@ func indexDescribes(index *sidefile.Index, list *symbols.List) bool {
 type check uint8
 
 const (
-	unchecked check = iota // it has none, or none for so few entries
+	unchecked check = iota // the index has no checksum, or none for so few entries
 	confirmed
 	refuted
 )

@@ -13,7 +13,7 @@ import (
 )
 
 // This file finds the segments that do not belong among the slot's own: copies, those of
-// other lives, and those that the index speaks against. A live owner has dealt with them.
+// other lives, and those that the index speaks against.
 
 // A Stray is a segment or a compacted file that is not part of the slot.
 type Stray struct {
@@ -90,7 +90,8 @@ func (s *survey) drop(seg *segmentFile) {
 	s.segments = slices.DeleteFunc(s.segments, func(other *segmentFile) bool { return other == seg })
 }
 
-// hasSymbols reports whether the folder has a dictionary that is sure to be this life's.
+// hasSymbols reports whether the folder has a dictionary that is sure to be this life's: its
+// mirror or, in another client's slot, the one that goes with a manifest.
 func (s *survey) hasSymbols(life folder.Life) bool {
 	return s.listed[life.Mirror()] || life == folder.Unmarked && s.listed[folder.Manifest]
 }

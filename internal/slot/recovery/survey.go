@@ -97,8 +97,8 @@ func (s *survey) staleIndex() bool {
 	return s.life != folder.Unmarked || s.index.Life != folder.Unmarked || s.index.Closed && s.noOtherClient()
 }
 
-// ownedByFirstRelease reports whether that was the last to have the slot. It left the files
-// that it does not know as they were, so they may be out of date.
+// ownedByFirstRelease reports whether qferry's first release was the last to have the slot. It
+// leaves the files that it does not know as they were, so they may be out of date.
 func (s *survey) ownedByFirstRelease() bool { return s.indexMatches && !s.index.Stamps }
 
 // sideFileLife returns the life whose mirror and inherited dictionaries count.

@@ -8,7 +8,7 @@ import (
 )
 
 // judgeWatermark makes sure that a watermark which was written for other frames resolves none
-// of these. They have been numbered.
+// of the slot's. Call it once those have been numbered.
 func (s *survey) judgeWatermark() {
 	w := &s.watermark
 	if s.live || !w.Valid || len(s.segments) == 0 {

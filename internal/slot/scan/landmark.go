@@ -25,7 +25,7 @@ func LandmarkAt(data []byte, off int) Landmark {
 	return Landmark{Offset: uint32(off), Checksum: le.Uint32(data[off:])}
 }
 
-// StandsIn reports whether the landmark's frame is in its place, be it damaged.
+// StandsIn reports whether the landmark's frame is in its place, even if it is damaged.
 func (l Landmark) StandsIn(data []byte) bool {
 	off := int(l.Offset)
 	return off >= 0 && off <= len(data)-4 && Alike(int64(le.Uint32(data[off:])), int64(l.Checksum))

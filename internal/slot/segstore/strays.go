@@ -25,15 +25,15 @@ func IdentityOf(l *scan.Layout) Identity {
 }
 
 // ReadPageMap returns the segment's page map, which is empty if there is none to believe.
-func (id Identity) ReadPageMap(dir folder.Dir) (none sidefile.PageMap, err error) {
+func (id Identity) ReadPageMap(dir folder.Dir) (sidefile.PageMap, error) {
 	if !id.HasPageMap {
-		return none, nil
+		return sidefile.PageMap{}, nil
 	}
 	data, err := dir.ReadSideFile(folder.PageMap(id.Name))
 	if m := sidefile.ParsePageMap(data); scan.Alike(m.Created, id.Created) {
 		return m, nil
 	}
-	return none, err // it may be an earlier segment's, which had the same name
+	return sidefile.PageMap{}, err // it may be an earlier segment's, which had the same name
 }
 
 // HeaderIsAnothers reports whether data starts with the header of another segment.
@@ -48,8 +48,8 @@ func (id Identity) FitsHeader(base, created int64) bool {
 	return created == id.Created || base == id.Base && scan.Alike(created, id.Created)
 }
 
-// judge reports whether data is the segment's file, be some of its pages strays, and returns
-// the landmarks that tell those. Call it inside [vfs.Guard].
+// judge reports whether data is the segment's file, even if some of its pages are strays, and
+// returns the landmarks that show which. Call it inside [vfs.Guard].
 func (id Identity) judge(dir folder.Dir, data []byte) (own bool, landmarks []scan.Landmark, err error) {
 	m, err := id.ReadPageMap(dir)
 	standsIn := func(l scan.Landmark) bool { return l.StandsIn(data) }

@@ -16,7 +16,7 @@ import (
 // Only qferry stamps a watermark, and the first release did not. A stamp counts only with
 // its record's generation, as another writer may leave those bytes as they were.
 //
-// The valid one with the higher generation counts. qferry writes the watermark
+// The valid record with the higher generation counts. qferry writes the watermark
 // to both, so that losing either loses nothing. Older clients wrote a 128-byte
 // file of the same kind, or 16 bytes with no checksum:
 //

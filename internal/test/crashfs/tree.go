@@ -141,7 +141,8 @@ func (t *tree) findDir(path string) (*node, error) {
 }
 
 func (c *FS) unref(n *node) {
-	if n.refs--; n.refs == 0 {
+	n.refs--
+	if n.refs == 0 {
 		c.usage.Bytes -= int64(len(n.data))
 	}
 }

@@ -76,7 +76,8 @@ func (c *crashRun) write(n int64, bad, doomed bool) []int64 {
 	ids := rig.Range(c.next, c.next+n)
 	c.next += n
 	c.note(func(b *crashBook) {
-		if b.groups = append(b.groups, ids); bad || doomed {
+		b.groups = append(b.groups, ids)
+		if bad || doomed {
 			b.forbidden = append(b.forbidden, ids...)
 		}
 	})
@@ -94,7 +95,8 @@ func (c *crashRun) flush(n int64, bad bool) {
 	ids := c.write(n, bad, false)
 	c.retry(func() error { return c.s.Flush(c.Ctx) })
 	c.note(func(b *crashBook) {
-		if b.flushed = append(b.flushed, ids...); c.mode == "flush" {
+		b.flushed = append(b.flushed, ids...)
+		if c.mode == "flush" {
 			b.synced = b.flushed
 		}
 	})
@@ -246,7 +248,8 @@ func TestCrashAtEveryFileOperation(t *testing.T) {
 
 		t.Log(len(moments.All()), "moments")
 		for i, m := range moments.All() {
-			if c.Ctx = rig.Context(t); i%stride != 0 {
+			c.Ctx = rig.Context(t)
+			if i%stride != 0 {
 				continue
 			}
 			a := m.book.check(c.diskRig, m.disk.Kill(), m.book.flushed, fmt.Sprint("killed before ", m.op))

@@ -85,11 +85,13 @@ func TestFlippedByteCostsOneGroupAtMost(t *testing.T) {
 		for _, file := range closed.Files(diskSlot) {
 			data := contentOf(t, closed, file)
 			for off := range data {
-				if n++; n%stride != 0 || len(data) == 8192 && off%4096 > 64 && off%512 != 511 {
+				n++
+				if n%stride != 0 || len(data) == 8192 && off%4096 > 64 && off%512 != 511 {
 					continue // package slot's test tries the rest of the watermark's padding
 				}
 				disk, mask := []*crashfs.FS{closed, killed}[n%2], []byte{0x01, 0x80, 0xff}[n%3]
-				if disk = disk.Kill(); off < len(contentOf(t, disk, file)) {
+				disk = disk.Kill()
+				if off < len(contentOf(t, disk, file)) {
 					r.Ctx = rig.Context(t)
 					checkFlip(r, disk, file, off, mask)
 				}

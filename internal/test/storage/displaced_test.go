@@ -206,7 +206,8 @@ func TestEachFileRemovedOrReplacedWhileOpen(t *testing.T) {
 		n := 0
 		for how, meddle := range meddlings {
 			for i, backupName := range backup.names() {
-				if n++; first.isReal() && n%everyNth(4) != 0 {
+				n++
+				if first.isReal() && n%everyNth(4) != 0 {
 					continue
 				}
 				at := first.another()
