@@ -23,11 +23,11 @@ const (
 	// blockBytes of frames go into a block. That is the memory which reading takes,
 	// and what damage beyond parity costs.
 	blockBytes = 512 << 10
-	// MaxFrame is the size of the largest frame that a compacted file takes.
-	MaxFrame = 16 << 20
+	// maxFrame is the size of the largest frame that a compacted file takes.
+	maxFrame = 16 << 20
 
 	// No block exceeds these, so they bound decompression.
-	maxBlockBytes = segment.FrameOverhead + MaxFrame
+	maxBlockBytes = segment.FrameOverhead + maxFrame
 	maxInflated   = 2 * maxBlockBytes
 	maxStored     = maxInflated + maxInflated/8
 	window        = 256 << 10

@@ -29,7 +29,7 @@ type Builder struct {
 
 // Add adds a copy of an intact frame.
 func (b *Builder) Add(f *scan.Frame) error {
-	if len(f.Data) > MaxFrame {
+	if len(f.Data) > maxFrame {
 		return ErrTooLarge
 	}
 	if len(b.pending)+int(f.Bytes) > blockBytes {
