@@ -60,6 +60,7 @@ func (w *Worker) takeTurn(ctx context.Context, l *lane, offer bool) error {
 			return nil
 		case left < lastFewTurns*q.turnCost && l.search.Spans():
 			l.search.Hurry()
+			offer = offer || !l.search.Ready() // Hurry may have parked all that there was to try
 		}
 	}
 

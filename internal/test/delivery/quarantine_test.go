@@ -458,3 +458,23 @@ func TestMendedTableHealsThoughAConnectionRemembersItsFault(t *testing.T) {
 		})
 	}
 }
+
+// A Close that is short of time takes the second fault for proven. That can leave the table
+// with nothing to send but a stretch, just after the last one.
+func TestCloseDuringTheSearchForASecondFault(t *testing.T) {
+	for timeout := 1300; timeout <= 1600; timeout += 100 {
+		inIncident(t, slowLink, func(t *testing.T, in *incident) {
+			require.NoError(t, in.AddColumn(brokenTable, qwptest.Column{Name: "m", Type: qwp.TypeLong}))
+			s := in.open(fmt.Sprintf("%sreject_scope=rows;close_flush_timeout_millis=%d;", sceneSlot, timeout))
+			require.Error(t, in.mixedFlushes(s, 0, 90).Wait(in.Ctx))
+			for id := int64(90); id < 130; id++ {
+				s.Table(brokenTable).Int64Column("id", id).Symbol("host", rig.Host(id)).StringColumn("m", "guest")
+				require.NoError(t, s.At(in.Ctx, rig.Time(id)))
+				in.publish(s)
+			}
+			require.Error(t, s.Close(in.Ctx))
+			_ = in.open(sceneSlot).Drain(in.Ctx) // it returns rejections
+			in.requireEachOnce(130)
+		})
+	}
+}
