@@ -29,8 +29,11 @@ type stream struct {
 	reader  *queue.Reader
 	renewal *time.Timer // nil if connections have no lifetime
 	turn    *time.Timer // wakes the reader for the quarantine; nil until needed
-	inGroup bool
-	group   int64 // the first frame of the latest group; it outlasts close
+	// filtered means that the reader keeps rows back. It goes on doing so even if a drop
+	// leaves the quarantine with nothing, so the flow must still make way.
+	filtered bool
+	inGroup  bool
+	group    int64 // the first frame of the latest group; it outlasts close
 
 	// These let Read keep to the worker's deadline.
 	shortOfTime bool          // the present call of Read ends with its first group
@@ -52,8 +55,10 @@ func newStream(w *Worker) *stream {
 
 func (s *stream) open(int) error {
 	w := s.worker
-	reader := w.queue.NewReader(w.barrier, w.quarantine.filter())
+	filter := w.quarantine.filter()
+	reader := w.queue.NewReader(w.barrier, filter)
 	s.reader = reader
+	s.filtered = filter != nil
 	s.inGroup = false
 	if w.opts.Lifetime > 0 {
 		s.renewal = time.AfterFunc(w.opts.Lifetime-time.Since(w.client.since), func() { reader.Stop(errRenew) })
@@ -92,7 +97,7 @@ func (s *stream) Read(take func(*transport.Frame) (bool, error)) error {
 	}
 	s.take = take
 	err := s.reader.Read(s.adapt)
-	if err == nil && !s.inGroup && s.worker.quarantine.active() && s.makesWay() {
+	if err == nil && !s.inGroup && s.filtered && s.makesWay() {
 		return io.EOF
 	}
 	return err

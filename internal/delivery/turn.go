@@ -27,7 +27,6 @@ func (w *Worker) collect() {
 // tend does what is due for the rows that are kept back: at most one turn, and one archive.
 func (w *Worker) tend(ctx context.Context) error {
 	q := &w.quarantine
-	w.collect()
 	if l, offer := q.nextTurn(time.Now()); l != nil {
 		if err := w.takeTurn(ctx, l, offer); err != nil {
 			return err

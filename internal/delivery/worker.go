@@ -153,6 +153,7 @@ func (w *Worker) Run(ctx context.Context) {
 // step tends the rows that are kept back, and then lets the others flow.
 func (w *Worker) step(ctx context.Context) error {
 	q := &w.quarantine
+	w.collect()
 	if q.active() {
 		if err := w.tend(ctx); err != nil || q.settling || w.queue.Halted() != nil {
 			return err

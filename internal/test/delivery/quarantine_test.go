@@ -478,3 +478,26 @@ func TestCloseDuringTheSearchForASecondFault(t *testing.T) {
 		})
 	}
 }
+
+func TestTransactionsFlowAfterADropHasEndedTheQuarantine(t *testing.T) {
+	inIncident(t, slowLink, func(t *testing.T, in *incident) {
+		s := in.open(sceneSlot+"transaction=on;auto_flush_rows=10;on_poison=reject_and_continue;max_frame_rejections=1;"+
+			"sf_max_segment_bytes=1k;sf_max_total_bytes=32k;sf_when_full=drop_oldest;", in.Handler())
+		// The write error starts a quarantine. Two rejections are too few to keep it up, so it
+		// lasts only while the second waits for its archive.
+		in.RejectNext(qwp.StatusWriteError, "busy")
+		in.Publish(s, 0, 0, 0)
+		dropped := in.Publish(s, 1, 99, 99)
+		in.Reports.Await(t, func(e *rejection.Error) bool { return e.Outcome == rejection.Archived })
+		time.Sleep(10 * slowLink)
+
+		id := int64(100)
+		for ; s.Stats().RowsLost == 0; id++ {
+			in.Write(s, id, id+1)
+		}
+		time.Sleep(slowLink)
+		require.NoError(t, in.Publish(s, id, id+1).Wait(in.Ctx))
+		require.Equal(t, rejection.Overflow, rig.Rejection(t, dropped.Wait(in.Ctx)).Category)
+		require.Equal(t, rig.Range(100, id+1), in.IDs())
+	})
+}
