@@ -262,7 +262,7 @@ func (s *Search) Refused(g Group, r Refusal) Outcome {
 		return s.refuseStretch(r)
 	case s.offering:
 		s.stretch = len(g)
-		s.sample = s.likeliestGood(g, r)
+		s.sample = s.chooseSample(g, r)
 		return Outcome{}
 	}
 	s.sizes.refused(g[0].Batch, r.Row > 0)
@@ -315,25 +315,26 @@ func (s *Search) divide(g Group) bool {
 	return true
 }
 
-// likeliestGood returns the index of the unit of a refused stretch that has the fewest
-// faults, but some.
+// chooseSample returns the index of the unit of a refused stretch that is likeliest to be
+// good: the one with the fewest faults, but some. Of transactions it is always the first,
+// as any other would overtake that if it were accepted.
 //
 // Of equals the newest is likeliest, as a run of bad units may have ended. But if it is
 // accepted it overtakes the others, as it does whenever the table is mended just then. So
 // the oldest is taken once a fault has outlasted a round and its cause is known.
-func (s *Search) likeliestGood(g Group, r Refusal) int {
+func (s *Search) chooseSample(g Group, r Refusal) int {
+	if g[0].Kind == Transaction {
+		return 0
+	}
 	_, named := blamed(g[0].Rows, r.Message)
-	oldest := g[0].Kind == Transaction || s.confirmed && (named || r.OfTable)
+	oldest := s.confirmed && (named || r.OfTable)
 	best, fewest := 0, 0
 	if r.Row > 0 { // the server got past the units before that row
 		g = g[:cmp.Or(g.unitOf(r.Row), len(g))]
 	}
 	for i, u := range g {
-		faults := s.evidence.faultsOf(u.Rows)
-		if oldest && !named { // only the table can be at fault
-			maps.DeleteFunc(faults, func(f feature, _ bool) bool { return f.column != "" })
-		}
-		if n := len(faults); n > 0 && (fewest == 0 || n < fewest || n == fewest && !oldest) {
+		n := s.countFaults(u, oldest && !named)
+		if n > 0 && (fewest == 0 || n < fewest || n == fewest && !oldest) {
 			best = i
 			fewest = n
 		}
@@ -341,18 +342,32 @@ func (s *Search) likeliestGood(g Group, r Refusal) int {
 	return best
 }
 
+// countFaults returns how many proven faults u has. With tablesOnly, those of columns do
+// not count.
+func (s *Search) countFaults(u Unit, tablesOnly bool) int {
+	faults := s.evidence.faultsOf(u.Rows)
+	if tablesOnly {
+		maps.DeleteFunc(faults, func(f feature, _ bool) bool { return f.column != "" })
+	}
+	return len(faults)
+}
+
 // refuseStretch takes out the units of a stretch that share a fault with its sample, which
 // has been refused too. Other faults may have been mended, so each needs a sample of its
-// own. Transactions that only waited behind those units are opened again.
+// own. So does a transaction with fewer faults than the sample, which was only the oldest.
+// Transactions that only waited behind those units are opened again.
 func (s *Search) refuseStretch(r Refusal) Outcome {
 	sample := s.parked[s.sample]
 	faults := s.evidence.faultsOf(sample.Rows)
+	_, named := blamed(sample.Rows, r.Message)
+	sampleFaults := s.countFaults(sample, !named)
+	likelierGood := func(u Unit) bool { return u.Kind == Transaction && s.countFaults(u, !named) < sampleFaults }
 	out := Outcome{Bad: []Unit{sample}}
 	var left Group
 	for _, u := range s.parked[:s.stretch] {
 		switch {
 		case u.First == sample.First:
-		case hasAny(u.Rows, faults):
+		case hasAny(u.Rows, faults) && !likelierGood(u):
 			out.Undecided = append(out.Undecided, u)
 		default:
 			left = append(left, u)
@@ -363,11 +378,11 @@ func (s *Search) refuseStretch(r Refusal) Outcome {
 	s.confirmed = true
 	s.evidence.refused(sample, r)
 	switch {
+	case len(s.parked) > 0 && s.parked[0].Kind == Transaction && !s.evidence.faulty(s.parked[0].Rows):
+		s.version = -1 // so that all are screened again
 	case s.evidence.faulty(left.Rows()):
 		s.stretch = len(left)
-		s.sample = s.likeliestGood(left, Refusal{Message: r.Message, OfTable: r.OfTable})
-	case len(s.parked) > 0 && s.parked[0].Kind == Transaction:
-		s.version = -1 // so that all are screened again
+		s.sample = s.chooseSample(left, Refusal{Message: r.Message, OfTable: r.OfTable})
 	}
 	return out
 }

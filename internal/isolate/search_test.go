@@ -154,6 +154,7 @@ func TestSampleRejectsOnlyTheUnitsThatShareItsFault(t *testing.T) {
 			s.bad = func(id int) bool { return id%4 == 1+2*mended }
 			s.run(units(400, 800))
 			require.Len(t, s.accepted, before+300)
+			require.True(t, kind == isolate.Row || slices.IsSorted(s.accepted))
 		}
 	}
 }
@@ -246,5 +247,23 @@ func TestMendedFaultIsNotGivenUpWithOneThatLasts(t *testing.T) {
 		s.bad = func(id int) bool { return id%2 == 1 }
 		s.run(flushes(100, 200))
 		require.Len(t, s.accepted, 50)
+	}
+}
+
+// The good transactions that have the faulty column would make the best samples.
+func TestSampleOvertakesNoTransaction(t *testing.T) {
+	for _, namesRow := range []bool{false, true} {
+		bad := func(id int) bool { return id < 10 || id%5 == 0 }
+		units := flush(0, 40, func(id int) bool { return bad(id) || id%5 == 3 }).Split()
+		for id := range units {
+			units[id].Kind = isolate.Transaction
+			if !bad(id) && id%5 == 3 {
+				units[id].Rows[0].Fields[1].Value = qwp.VarcharValue("17")
+			}
+		}
+		s := &server{bad: bad, message: "[column=n]", namesRow: namesRow, roundTrip: time.Second}
+		s.run(units)
+		require.Len(t, s.accepted, 24)
+		require.True(t, slices.IsSorted(s.accepted), "%v", s.accepted)
 	}
 }
