@@ -71,6 +71,7 @@ type archiveJob struct {
 	span   slot.Span
 	reason *rejection.Error
 	only   []qwp.Row // unless it is nil, these take the place of the span's rows
+	cuts   []int     // the indexes in only, ascending, at which a new message must begin
 	extra  []qwp.Row // these follow the span's rows
 }
 

@@ -59,6 +59,18 @@ func (c *copier) addRows(rows []qwp.Row) error {
 	return nil
 }
 
+// addRuns is addRows that begins a new message at each of the indexes in cuts.
+func (c *copier) addRuns(rows []qwp.Row, cuts []int) error {
+	start := 0
+	for _, end := range cuts {
+		if err := c.addRows(rows[start:end]); err != nil {
+			return err
+		}
+		start = end
+	}
+	return c.addRows(rows[start:])
+}
+
 // addFrame copies a frame's rows, and its bytes if that leaves any out.
 func (c *copier) addFrame(f *slot.Frame, dict *symbols.Dictionary) error {
 	if !f.Damaged {
@@ -89,7 +101,7 @@ func (a *archiver) copyRows(job archiveJob, to sink) (*copier, error) {
 	if span.Transaction {
 		c.flags |= qwp.FlagDeferCommit
 	}
-	err := c.addRows(job.only)
+	err := c.addRuns(job.only, job.cuts)
 	if err != nil {
 		return c, err
 	}

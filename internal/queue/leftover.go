@@ -64,7 +64,15 @@ func gather(groups []*keptGroup, why func(*Part) *rejection.Error) leftover {
 	// An archive keeps the order of rows only if they are by table already.
 	slices.SortStableFunc(rows, func(a, b owned) int { return cmp.Compare(a.table, b.table) })
 	left.job = archiveJob{span: whole, reason: left.reason()}
+	var untimed *owned // the latest row that has no timestamp
 	for place, r := range rows {
+		// The server gives one time to all such rows of a block, so they must be of one flush.
+		if r.row.Timestamp.IsNull() {
+			if untimed != nil && untimed.table == r.table && untimed.owner != r.owner {
+				left.job.cuts = append(left.job.cuts, place)
+			}
+			untimed = &rows[place]
+		}
 		left.job.only = append(left.job.only, r.row)
 		own := &left.groups[r.owner]
 		own.places = append(own.places, place)

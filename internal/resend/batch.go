@@ -13,12 +13,14 @@ const (
 type batch struct {
 	rows    []qwp.Row
 	numbers []int64
-	bytes   int // of the rows' values, roughly
+	bytes   int  // of the rows' values, roughly
+	untimed bool // some row has no timestamp
 }
 
 func (b *batch) add(number int64, row qwp.Row) {
 	b.rows = append(b.rows, row)
 	b.numbers = append(b.numbers, number)
+	b.untimed = b.untimed || row.Timestamp.IsNull()
 	for _, f := range row.Fields {
 		b.bytes += sizeOf(f.Value)
 	}

@@ -398,3 +398,23 @@ func TestStretchGivesEachFlushWithTheServersTimeItsOwnBlock(t *testing.T) {
 		}
 	})
 }
+
+func TestRetryGivesEachFlushWithTheServersTimeItsOwnBlock(t *testing.T) {
+	merging(t, func(t *testing.T, sc *scene) {
+		const flushes = 50
+		s := sc.open(retrying)
+		for range flushes {
+			require.NoError(t, s.Table(rig.Table).StringColumn("n", "guest").AtServerTime(sc.Ctx))
+			require.NoError(t, s.Flush(sc.Ctx))
+			time.Sleep(100 * time.Millisecond)
+		}
+		require.Error(t, s.Drain(sc.Ctx))
+		require.Less(t, len(sc.archives()), flushes/2)
+		requests := sc.recordMessages()
+		sc.mend()
+		sc.awaitRows(rig.Table, flushes)
+		for _, req := range requests.All() {
+			require.False(t, slices.ContainsFunc(req.Message.Blocks, func(b qwp.Block) bool { return b.RowCount > 1 }))
+		}
+	})
+}
