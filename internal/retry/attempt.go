@@ -114,6 +114,10 @@ func (r *Retrier) sendPart(ctx context.Context, locked *resend.Archive, a attemp
 		r.hub.Log(slog.LevelDebug, "archived rows were refused again", slog.String("archive", a.part.archive.path),
 			slog.String("category", result.Category.String()), slog.String("message", result.Message))
 	}
+	if table == transactions && mayCommitInPart(a.part.archive, result.Category) {
+		r.logDenied(a.part.archive)
+		return outcome{done: true}, err
+	}
 	searched := restSent && err == nil && a.search && result.Undecided == 0 && searchable(result.Category)
 	return outcome{progress: result.Delivered > 0, done: result.Delivered == left.rows, searched: searched}, err
 }

@@ -17,10 +17,10 @@ func retriable(r dlq.Record) bool {
 	return refused && !skipped && r.LostRows == 0
 }
 
-// mayCommitInPart reports whether the server can commit some tables of the archive each time
-// that it refuses them together. It checks a table's permission only as it commits that.
-func mayCommitInPart(r dlq.Record) bool {
-	return r.Category == rejection.SecurityError && len(r.Tables) > 1
+// mayCommitInPart reports whether the server can commit some tables of a's transaction each
+// time that it refuses it for this reason. It checks a table's permission only as it commits that.
+func mayCommitInPart(a *archive, refusal rejection.Category) bool {
+	return refusal == rejection.SecurityError && a.severalTables
 }
 
 // particulars matches what differs between two messages about one fault: a row's

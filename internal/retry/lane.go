@@ -23,6 +23,8 @@ const (
 type archive struct {
 	path string
 	slot string
+	// severalTables means that its record names more than one table.
+	severalTables bool
 	// finished means that it is gone or wholly delivered, so its parts need no attempt.
 	finished bool
 }
@@ -31,7 +33,7 @@ type archive struct {
 type part struct {
 	archive *archive
 	cause   *cause
-	done    bool // none of its rows is waiting
+	done    bool // none of its rows is to be sent any more
 	// searched means that each of its rows has been refused on its own.
 	searched bool
 
@@ -66,7 +68,7 @@ type outcome struct {
 	skipped bool
 	// progress means that more of the part is delivered than was known, whoever sent it.
 	progress bool
-	done     bool // none of the part's rows is waiting any more
+	done     bool // none of the part's rows is to be sent any more
 	searched bool // each row that is waiting was refused on its own
 }
 

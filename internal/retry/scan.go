@@ -185,8 +185,9 @@ func (r *Retrier) admit(ctx context.Context, n newcomer) error {
 		}
 	}
 	now := time.Now()
-	if found.waiting[transactions] != nil && mayCommitInPart(n.record) {
-		r.hub.Log(slog.LevelWarn, "a denied transaction over several tables is not retried; replay it once it is allowed", slog.String("archive", path))
+	n.archive.severalTables = len(n.record.Tables) > 1
+	if found.waiting[transactions] != nil && mayCommitInPart(n.archive, n.record.Category) {
+		r.logDenied(n.archive)
 		return nil
 	}
 	if len(found.tables) > 0 {
@@ -199,6 +200,11 @@ func (r *Retrier) admit(ctx context.Context, n newcomer) error {
 	}
 	r.disposal.add(path, since, now)
 	return nil
+}
+
+// logDenied says that a is left to an operator, because of [mayCommitInPart].
+func (r *Retrier) logDenied(a *archive) {
+	r.hub.Log(slog.LevelWarn, "a denied transaction over several tables is not retried; replay it once it is allowed", slog.String("archive", a.path))
 }
 
 // giveUp leaves an archive alone from now on, if err says that it is damaged or

@@ -438,6 +438,22 @@ func TestDeniedTransactionOverSeveralTablesIsNotRetried(t *testing.T) {
 	})
 }
 
+func TestTransactionOverSeveralTablesIsNotRetriedOnceARetryIsDenied(t *testing.T) {
+	inScene(t, func(t *testing.T, sc *scene) {
+		sc.leaveArchives("transaction=on;", func(s *sender.Sender) {
+			require.NoError(t, s.Table("other").Int64Column("id", 0).AtNow(sc.Ctx))
+			sc.Publish(s, 0, 0, 0)
+		})
+		sc.mend()
+		sc.DenyInserts(rig.Table, true)
+		sc.open(retrying)
+		sc.pass(2 * time.Minute)
+		require.LessOrEqual(t, sc.RowCount("other"), 1)
+		require.Equal(t, 1, sc.logged("is not retried"))
+		require.Len(t, sc.archives(), 1)
+	})
+}
+
 func TestRetriesCountTowardBytesSent(t *testing.T) {
 	inScene(t, func(t *testing.T, sc *scene) {
 		sc.leaveBadRows(0, 3)
