@@ -3,7 +3,7 @@
 // works over any transport.
 //
 // A [Client] has the one retry loop. A [Worker] uses it to drain a queue, for a
-// sender or for an orphaned slot. Package replay uses it for rows from archives.
+// sender or for an orphaned slot. Package resend uses it for rows from archives.
 package delivery
 
 import (
@@ -106,7 +106,8 @@ type Refusal struct {
 	// Divisible means that no row is at fault, so the group is always worth sending
 	// in parts, unless it is a transaction.
 	Divisible bool
-	Poison    bool // it was retried first
+
+	poison bool // it was given up only after being retried
 }
 
 // numberRow makes the server's message say which row of its batch it is about, unless that is 0.
@@ -141,7 +142,7 @@ func (c *Client) send(ctx context.Context, src source, j *judge) (*Refusal, erro
 		if err := c.react(v, d); err != nil {
 			return nil, err
 		}
-		refusal := &Refusal{Error: d.refusal, Row: v.Row, Divisible: v.Divisible, Poison: d.poison}
+		refusal := &Refusal{Error: d.refusal, Row: v.Row, Divisible: v.Divisible, poison: d.poison}
 		switch {
 		case d.final():
 			c.backoff.Reset() // setting a group aside is progress

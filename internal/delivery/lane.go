@@ -126,7 +126,7 @@ func (l *lane) refuse(g isolate.Group, r *Refusal, now time.Time) (isolate.Outco
 	l.refused = now
 	l.accepted = false
 	l.reason = r.Error
-	if r.Poison {
+	if r.poison {
 		l.judge.expected = r.Category
 		l.poisonEnd = end(g)
 	}

@@ -27,7 +27,7 @@ type decision struct {
 	// refusal is nil if there is nothing to tell but that. Otherwise its Policy says
 	// whether to send again, and From is the group, if there is one (To >= From).
 	refusal *rejection.Error
-	poison  bool // the group is
+	poison  bool // the group is given up because it keeps failing
 	yield   bool // the group is to be sent again, but the caller decides when
 }
 

@@ -64,7 +64,7 @@ func (w *Worker) wantsApart(r *Refusal) bool {
 	if r.Policy == rejection.Terminal || r.Category == rejection.Damaged {
 		return false
 	}
-	repeated := w.quarantine.strike(r.Error, time.Now()) || retries(r.Policy) || r.Poison
+	repeated := w.quarantine.strike(r.Error, time.Now()) || retries(r.Policy) || r.poison
 	transaction := r.To > r.From
 	searchable := (w.opts.IsolateRows || r.Divisible) && !transaction && r.RowCount > 1
 	return searchable || w.opts.Quarantine && (repeated || w.quarantine.kept.Any)
@@ -90,7 +90,7 @@ func (w *Worker) openLanes(r *Refusal) {
 	for _, p := range suspects {
 		l := q.open(p.Table, r.Error)
 		units := l.add(p, w.opts.IsolateRows)
-		if r.Poison {
+		if r.poison {
 			l.judge.expected = r.Category
 			l.poisonEnd = end(units)
 		}

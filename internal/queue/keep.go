@@ -44,6 +44,7 @@ func (q *Queue) Keep(from int64) (bool, error) {
 
 // Kept is the state of the rows that are kept back.
 type Kept struct {
+	// Any means that some are kept back. Without it, only FirstRow is set.
 	Any bool
 	// FirstRow is the number below which none are left.
 	FirstRow int64

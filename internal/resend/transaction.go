@@ -15,10 +15,7 @@ type readError struct{ error }
 // sendTransaction delivers the rows from number start to the archive's end as one
 // group, which is never split. It holds one message of the archive at a time.
 func (j *job) sendTransaction(ctx context.Context, start, end int64) error {
-	waiting := end - start
-	for _, r := range j.archive.progress.Delivered {
-		waiting -= max(0, min(r.End, end)-max(r.Start, start))
-	}
+	waiting := j.archive.progress.Waiting(start, end)
 	if waiting == 0 {
 		return nil
 	}
