@@ -120,7 +120,8 @@ func TestObserversCannotHurt(t *testing.T) {
 					release := make(chan struct{})
 					defer close(release)
 					s := sc.open(sceneSlot, observer(func() {
-						switch calls.Add(1); how {
+						calls.Add(1)
+						switch how {
 						case "panics":
 							panic("ouch")
 						case "exits":

@@ -201,7 +201,8 @@ type Recorder[T any] struct {
 func (r *Recorder[T]) Add(v T) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.values = append(r.values, v); r.changed != nil {
+	r.values = append(r.values, v)
+	if r.changed != nil {
 		close(r.changed)
 		r.changed = nil
 	}

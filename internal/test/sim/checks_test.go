@@ -116,7 +116,8 @@ func (w *world) checkVerdict(r *receipt, err error) {
 	case err == nil:
 		w.count("accepted receipt")
 		for _, row := range r.rows {
-			if row.accepted = true; row.deliveries == 0 || retired {
+			row.accepted = true
+			if row.deliveries == 0 || retired {
 				w.failf("receipts", "the receipt for %v says nil, but they were retired or %v is not delivered", ids(r.rows), row)
 			}
 		}
@@ -169,7 +170,8 @@ func (w *world) checkProgress() bool {
 		if _, err := w.flush(h, "flushes", ample, h.Flush); err != nil {
 			w.rollback(h) // the transaction is too large, or there was no room in time
 		}
-		if h.Resume(); w.pooled {
+		h.Resume()
+		if w.pooled {
 			w.giveBack(h)
 		}
 	}

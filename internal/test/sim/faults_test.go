@@ -135,10 +135,12 @@ func (f *faults) onDisk(p *process, op crashfs.Op) error {
 		if fault.target == compactionOp {
 			fault.target = anyOp
 		}
-		if fault.after--; fault.after >= 0 {
+		fault.after--
+		if fault.after >= 0 {
 			continue
 		}
-		if fault.times--; fault.err == nil {
+		fault.times--
+		if fault.err == nil {
 			f.notef("    crash before %v", op)
 			p.crash(fault.luck)
 			return nil
@@ -248,7 +250,8 @@ func (f *faults) actionFor(rows []*row) (action qwptest.Action, struck bool) {
 	}
 	if len(f.messages) > 0 {
 		next := &f.messages[0]
-		if next.after--; next.after < 0 {
+		next.after--
+		if next.after < 0 {
 			f.messages = f.messages[1:]
 			return next.action, true
 		}
@@ -417,7 +420,8 @@ func (w *world) crash(luck *rand.Rand) {
 		w.notef("fault: crash now")
 		w.leave(w.faults.lastSick().IsZero())
 		w.proc.crash(luck)
-		if luck = w.luck(); !w.faults.powerFails {
+		luck = w.luck()
+		if !w.faults.powerFails {
 			luck = nil
 		}
 		if w.percent(70) {

@@ -127,7 +127,8 @@ func (m *model) commit(committed []qwp.Row) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, r := range rows {
-		if r.deliveries++; r.deliveries > 1 {
+		r.deliveries++
+		if r.deliveries > 1 {
 			m.count("duplicate")
 			continue
 		}

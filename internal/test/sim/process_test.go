@@ -101,7 +101,8 @@ func (p *process) crash(luck *rand.Rand) {
 	for _, conn := range p.conns {
 		_ = conn.Close() // it may be closed already
 	}
-	if p.powerCut = luck != nil; p.powerCut {
+	p.powerCut = luck != nil
+	if p.powerCut {
 		p.remains = p.disk.PowerCut(luck)
 	} else {
 		p.remains = p.disk.Kill()
@@ -156,7 +157,8 @@ func (w *world) stop(patience time.Duration) error {
 		w.closed(p.handles[0], err)
 	}
 	w.undelivered(err)
-	if synctest.Wait(); !p.dead.Load() {
+	synctest.Wait()
+	if !p.dead.Load() {
 		w.checkCounters()
 		w.checkReceipts(true)
 		w.leave(!diskError(err))
@@ -195,7 +197,8 @@ func (w *world) undelivered(err error) {
 
 // leave notes the backlog that the next process must find, if that is certain.
 func (w *world) leave(certain bool) {
-	if w.leftover = nil; certain && !w.pooled && w.cfg.Dir != "" {
+	w.leftover = nil
+	if certain && !w.pooled && w.cfg.Dir != "" {
 		w.leftover = new(w.proc.stats().BacklogRows)
 	}
 }
@@ -218,7 +221,8 @@ func (w *world) bury() {
 	if w.erasing.Swap(false) {
 		w.halfErased.Store(true)
 	}
-	if w.proc = nil; p.dead.Load() {
+	w.proc = nil
+	if p.dead.Load() {
 		w.disk = p.remains
 		w.crashed(p.powerCut)
 	}

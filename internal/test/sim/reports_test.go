@@ -123,7 +123,8 @@ func (w *world) checkRetirement(p *process, e *rejection.Error, rows []*row) {
 			if r.retiredBy == p && r.id >= p.firstID {
 				w.failf("reports", "one process retired row %d twice", r.id)
 			}
-			if r.retiredBy = p; r.id >= p.firstID {
+			r.retiredBy = p
+			if r.id >= p.firstID {
 				own++
 			}
 		}

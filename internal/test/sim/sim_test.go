@@ -49,7 +49,8 @@ func TestHistories(t *testing.T) {
 			t.Run("worker", func(t *testing.T) {
 				for n := started.Add(1); n <= *histories && failures.Load() < *maxFailures; n = started.Add(1) {
 					j := runHistory(t, *firstSeed+n-1)
-					if seen.add(j); j.failed() && wanted.MatchString(j.promise) {
+					seen.add(j)
+					if j.failed() && wanted.MatchString(j.promise) {
 						failures.Add(1)
 						t.Error(j)
 					}

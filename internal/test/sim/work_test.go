@@ -69,10 +69,12 @@ func (w *world) release(h *handle, n int, s status) {
 		return
 	}
 	rows := h.held[:n]
-	if mark(rows, s); s == flushed {
+	mark(rows, s)
+	if s == flushed {
 		h.unclaimed = append(h.unclaimed, rows...)
 	}
-	if h.held = h.held[n:]; len(h.held) == 0 {
+	h.held = h.held[n:]
+	if len(h.held) == 0 {
 		h.txn, h.committing = 0, false
 	}
 }
@@ -83,7 +85,8 @@ func (w *world) observe(h *handle) {
 		return
 	}
 	n := h.Stats().RowsPublished - h.published
-	if h.published += n; n < 0 || n > int64(len(h.held)) {
+	h.published += n
+	if n < 0 || n > int64(len(h.held)) {
 		w.failf("counters", "RowsPublished moved by %d while %s held %d rows", n, h.name, len(h.held))
 		return
 	}
@@ -143,7 +146,8 @@ func (w *world) spoilRow(h *handle) {
 	err := w.call(fmt.Sprintf("%s writes %d with no time", h.name, r.id), w.patience(), func(ctx context.Context) error {
 		return h.Table(r.table).Int64Column("id", int64(r.id)).Symbol("host", fmt.Sprint("spoilt-", r.id)).At(ctx, time.Time{})
 	})
-	if w.expect(err, sender.ErrInvalidRow); err == nil {
+	w.expect(err, sender.ErrInvalidRow)
+	if err == nil {
 		w.failf("errors", "a row with the zero time was taken")
 	}
 }
@@ -152,7 +156,8 @@ func (w *world) spoilRow(h *handle) {
 func (w *world) flush(h *handle, what string, patience time.Duration, f func(context.Context) error) ([]*row, error) {
 	err := w.call(h.name+" "+what, patience, f)
 	w.expect(err)
-	if w.observe(h); w.proc.dead.Load() {
+	w.observe(h)
+	if w.proc.dead.Load() {
 		h.committing = true
 		return nil, errDead
 	}
@@ -204,7 +209,8 @@ func (w *world) flushOrDrain(h *handle) {
 	}
 	err := w.call(h.name+" drains", w.patience(), h.Drain)
 	w.expect(err)
-	if w.checkOwner(h, err); err == nil && h.Stats().BacklogRows > 0 {
+	w.checkOwner(h, err)
+	if err == nil && h.Stats().BacklogRows > 0 {
 		w.failf("receipts", "Drain returned nil with %d rows in the slot", h.Stats().BacklogRows)
 	}
 }
@@ -217,7 +223,8 @@ func (w *world) rollback(h *handle) {
 		w.count("kill after a failed rollback")
 		w.heal()
 		w.sleep(2 * maxBackoff)
-		if w.settle(); w.proc != nil {
+		w.settle()
+		if w.proc != nil {
 			w.proc.crash(nil)
 		}
 	}
@@ -226,7 +233,8 @@ func (w *world) rollback(h *handle) {
 // rolledBack settles what h holds. If the rollback is not certain, its frames
 // may still be on the disk for a later process to find.
 func (w *world) rolledBack(h *handle, certain bool) {
-	if w.observe(h); !certain {
+	w.observe(h)
+	if !certain {
 		w.proc.unerased = append(w.proc.unerased, h.held...)
 	}
 	h.rolledBack = len(h.unclaimed) > 0
@@ -314,16 +322,19 @@ func (w *world) do() {
 	err := w.call("do", w.patience()+3*time.Second, func(ctx context.Context) error {
 		return w.proc.pool.Do(ctx, func(s *sender.Sender) error {
 			h = w.adopt(s, "")
-			if result = w.writeRows(h, 1+w.IntN(8), -1, 30*time.Millisecond); result == nil && w.percent(30) {
+			result = w.writeRows(h, 1+w.IntN(8), -1, 30*time.Millisecond)
+			if result == nil && w.percent(30) {
 				result = errChangedMind
 			}
 			return result
 		})
 	})
-	if w.expect(err, errChangedMind, sender.ErrInvalidRow); h == nil {
+	w.expect(err, errChangedMind, sender.ErrInvalidRow)
+	if h == nil {
 		return
 	}
-	if h.committing = result == nil; err == nil {
+	h.committing = result == nil
+	if err == nil {
 		w.release(h, len(h.held), flushed)
 	} else {
 		w.rolledBack(h, result != nil && w.faults.lastSick().IsZero())
