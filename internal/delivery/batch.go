@@ -19,8 +19,17 @@ import (
 // Deliver sends rows, of which there must be some, as one group. It returns nil,
 // nil once the server has accepted them, or else the refusal at which the policy
 // gave up. After an error their fate is unknown.
-func (c *Client) Deliver(ctx context.Context, rows []qwp.Row) (*Refusal, error) {
-	refusal, err := c.deliver(ctx, &batch{groups: []isolate.Group{{{Rows: rows}}}}, &judge{policy: c.opts.Policy})
+//
+// cuts are the indexes, ascending, at which the rows of another flush begin. Rows
+// with no timestamp share no block across one.
+func (c *Client) Deliver(ctx context.Context, rows []qwp.Row, cuts []int) (*Refusal, error) {
+	var flushes isolate.Group
+	start := 0
+	for _, end := range append(slices.Clip(cuts), len(rows)) {
+		flushes = append(flushes, isolate.Unit{Rows: rows[start:end], Batch: int64(len(flushes))})
+		start = end
+	}
+	refusal, err := c.deliver(ctx, &batch{groups: []isolate.Group{flushes}}, &judge{policy: c.opts.Policy})
 	if refusal != nil {
 		refusal.numberRow(refusal.Row)
 	}

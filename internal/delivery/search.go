@@ -12,6 +12,7 @@ import (
 // A Search asks for the good rows of a refused batch to be delivered.
 type Search struct {
 	Rows    []qwp.Row
+	Cuts    []int    // as for [Client.Deliver]
 	Refusal *Refusal // of all of them together
 	// Settled is told of each part, as indexes into Rows, with a nil refusal if the
 	// server accepted it. An error from it ends the search.
@@ -26,7 +27,8 @@ func (c *Client) Isolate(ctx context.Context, s Search) (rejected []int, undecid
 	for _, indexes := range tables {
 		var units isolate.Group
 		for _, i := range indexes {
-			units = append(units, isolate.Unit{Rows: s.Rows[i : i+1], First: int64(i)})
+			flush, _ := slices.BinarySearch(s.Cuts, i+1) // how many cuts come by row i
+			units = append(units, isolate.Unit{Rows: s.Rows[i : i+1], First: int64(i), Batch: int64(flush)})
 		}
 		search := isolate.NewSearch(&c.evidence)
 		search.Add(units...)

@@ -13,14 +13,26 @@ const (
 type batch struct {
 	rows    []qwp.Row
 	numbers []int64
-	bytes   int  // of the rows' values, roughly
-	untimed bool // some row has no timestamp
+	bytes   int // of the rows' values, roughly
+
+	// The server gives one time to all the rows of a block that have none, so under DEDUP keys
+	// one flush's would replace another's. cuts keeps them apart, for delivery.Client.Deliver.
+	cuts      []int
+	untimed   bool  // some row has no timestamp
+	untimedIn int64 // the message of the latest such row
 }
 
-func (b *batch) add(number int64, row qwp.Row) {
+// add appends a row of the message whose first row has the number message.
+func (b *batch) add(message, number int64, row qwp.Row) {
+	if row.Timestamp.IsNull() {
+		if b.untimed && b.untimedIn != message {
+			b.cuts = append(b.cuts, len(b.rows))
+		}
+		b.untimed = true
+		b.untimedIn = message
+	}
 	b.rows = append(b.rows, row)
 	b.numbers = append(b.numbers, number)
-	b.untimed = b.untimed || row.Timestamp.IsNull()
 	for _, f := range row.Fields {
 		b.bytes += sizeOf(f.Value)
 	}

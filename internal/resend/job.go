@@ -20,7 +20,7 @@ type Options struct {
 	// SkipTransaction leaves out the archive's transaction, if it has one.
 	SkipTransaction bool
 	// Even sends batches of about the same size, however the archive's messages
-	// divide the rows. Only rows with no timestamp still keep to their message.
+	// divide the rows.
 	Even bool
 	// Isolate says whether to look for the good rows of a batch that was refused
 	// for this reason. nil means never. A transaction is never split.
@@ -126,20 +126,16 @@ func rowCount(msg qwp.Message) (n int64) {
 // gather adds the wanted rows of msg to pending, and sends that whenever it is
 // due. first is the number of the message's first row.
 func (j *job) gather(ctx context.Context, pending *batch, msg qwp.Message, first int64) error {
-	// The server gives one time to all the rows of a block that have none. Under DEDUP keys,
-	// those of an earlier flush would be replaced.
-	keepApart := pending.untimed
 	for number, row := range j.undelivered(msg, first) {
 		if j.options.Wanted != nil && !j.options.Wanted(number, row) {
 			continue
 		}
-		if j.options.Even && (keepApart || pending.full()) {
+		if j.options.Even && pending.full() {
 			if err := j.flush(ctx, pending); err != nil {
 				return err
 			}
-			keepApart = false
 		}
-		pending.add(number, j.edited(row))
+		pending.add(first, number, j.edited(row))
 	}
 	if j.options.Even {
 		return nil
@@ -181,7 +177,7 @@ func (j *job) send(ctx context.Context, b batch) error {
 	if len(b.rows) == 0 {
 		return nil
 	}
-	refusal, err := j.client.Deliver(ctx, b.rows)
+	refusal, err := j.client.Deliver(ctx, b.rows, b.cuts)
 	if err == nil {
 		err = j.record(b.numbers, refusal)
 	}
@@ -201,7 +197,7 @@ func (j *job) send(ctx context.Context, b batch) error {
 // search delivers the good rows of a batch that was refused.
 func (j *job) search(ctx context.Context, b batch, why *delivery.Refusal) error {
 	refused, undecided, err := j.client.Isolate(ctx, delivery.Search{
-		Rows: b.rows, Refusal: why,
+		Rows: b.rows, Cuts: b.cuts, Refusal: why,
 		Settled: func(part []int, refusal *delivery.Refusal) error {
 			numbers := make([]int64, len(part))
 			for i, index := range part {

@@ -403,18 +403,29 @@ func TestRetryGivesEachFlushWithTheServersTimeItsOwnBlock(t *testing.T) {
 	merging(t, func(t *testing.T, sc *scene) {
 		const flushes = 50
 		s := sc.open(retrying)
-		for range flushes {
-			require.NoError(t, s.Table(rig.Table).StringColumn("n", "guest").AtServerTime(sc.Ctx))
+		for id := range int64(flushes) {
+			require.NoError(t, s.Table(rig.Table).Int64Column("id", id).StringColumn("n", "guest").AtServerTime(sc.Ctx))
 			require.NoError(t, s.Flush(sc.Ctx))
 			time.Sleep(100 * time.Millisecond)
 		}
 		require.Error(t, s.Drain(sc.Ctx))
 		require.Less(t, len(sc.archives()), flushes/2)
-		requests := sc.recordMessages()
+		var shared atomic.Bool
+		sc.Intercept(func(req qwptest.Request) qwptest.Action {
+			for _, block := range req.Message.Blocks {
+				if block.RowCount > 1 {
+					shared.Store(true)
+				}
+			}
+			for row := range req.Message.Rows() {
+				if row.Get("id").Int64() == 30 { // so that one batch is searched
+					return qwptest.Action{Reject: qwp.StatusSchemaMismatch}
+				}
+			}
+			return qwptest.Action{}
+		})
 		sc.mend()
-		sc.awaitRows(rig.Table, flushes)
-		for _, req := range requests.All() {
-			require.False(t, slices.ContainsFunc(req.Message.Blocks, func(b qwp.Block) bool { return b.RowCount > 1 }))
-		}
+		sc.awaitRows(rig.Table, flushes-1)
+		require.False(t, shared.Load())
 	})
 }

@@ -265,7 +265,9 @@ func TestAnArchiveOfManyFlushesGoesInLargeBatches(t *testing.T) {
 		add := func(flags qwp.Flags, id int64, tables ...string) {
 			var rows []qwp.Row
 			for _, table := range tables {
-				rows = append(rows, qwp.Row{Table: table, Fields: []qwp.Field{{Name: "id", Value: qwp.LongValue(id)}}})
+				rows = append(rows, qwp.Row{
+					Table: table, Timestamp: qwp.TimestampValue(id), Fields: []qwp.Field{{Name: "id", Value: qwp.LongValue(id)}},
+				})
 			}
 			messages, err := qwp.Pack(rows, flags, 1<<20)
 			require.NoError(t, err)
