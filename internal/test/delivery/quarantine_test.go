@@ -488,7 +488,7 @@ func TestTransactionsFlowAfterADropHasEndedTheQuarantine(t *testing.T) {
 		in.RejectNext(qwp.StatusWriteError, "busy")
 		in.Publish(s, 0, 0, 0)
 		dropped := in.Publish(s, 1, 99, 99)
-		in.Reports.Await(t, func(e *rejection.Error) bool { return e.Outcome == rejection.Archived })
+		_ = in.Reports.Await(t, func(e *rejection.Error) bool { return e.Outcome == rejection.Archived })
 		time.Sleep(10 * slowLink)
 
 		id := int64(100)
