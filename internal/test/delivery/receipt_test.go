@@ -200,6 +200,7 @@ func TestPositionsOfRowsThatWereDropped(t *testing.T) {
 		for id := int64(0); id < 20*each; id += each {
 			receipts = append(receipts, sc.Publish(s, id, id+each))
 		}
+		synctest.Wait() // a request that has yet to fail may still hold rows that were dropped
 		require.NoError(t, sc.Restart())
 
 		var dropped []int64
