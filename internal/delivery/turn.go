@@ -27,7 +27,6 @@ func (w *Worker) collect() {
 // tend does what is due for the rows that are kept back: at most one turn, and one archive.
 func (w *Worker) tend(ctx context.Context) error {
 	q := &w.quarantine
-	w.collect()
 	if l, offer := q.nextTurn(time.Now()); l != nil {
 		if err := w.takeTurn(ctx, l, offer); err != nil {
 			return err
@@ -60,6 +59,7 @@ func (w *Worker) takeTurn(ctx context.Context, l *lane, offer bool) error {
 			return nil
 		case left < lastFewTurns*q.turnCost && l.search.Spans():
 			l.search.Hurry()
+			offer = offer || !l.search.Ready() // Hurry may have parked all that there was to try
 		}
 	}
 

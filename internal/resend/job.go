@@ -135,7 +135,7 @@ func (j *job) gather(ctx context.Context, pending *batch, msg qwp.Message, first
 				return err
 			}
 		}
-		pending.add(number, j.edited(row))
+		pending.add(first, number, j.edited(row))
 	}
 	if j.options.Even {
 		return nil
@@ -177,7 +177,7 @@ func (j *job) send(ctx context.Context, b batch) error {
 	if len(b.rows) == 0 {
 		return nil
 	}
-	refusal, err := j.client.Deliver(ctx, b.rows)
+	refusal, err := j.client.Deliver(ctx, b.rows, b.cuts)
 	if err == nil {
 		err = j.record(b.numbers, refusal)
 	}
@@ -197,7 +197,7 @@ func (j *job) send(ctx context.Context, b batch) error {
 // search delivers the good rows of a batch that was refused.
 func (j *job) search(ctx context.Context, b batch, why *delivery.Refusal) error {
 	refused, undecided, err := j.client.Isolate(ctx, delivery.Search{
-		Rows: b.rows, Refusal: why,
+		Rows: b.rows, Cuts: b.cuts, Refusal: why,
 		Settled: func(part []int, refusal *delivery.Refusal) error {
 			numbers := make([]int64, len(part))
 			for i, index := range part {

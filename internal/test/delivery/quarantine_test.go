@@ -458,3 +458,46 @@ func TestMendedTableHealsThoughAConnectionRemembersItsFault(t *testing.T) {
 		})
 	}
 }
+
+// A Close that is short of time takes the second fault for proven. That can leave the table
+// with nothing to send but a stretch, just after the last one.
+func TestCloseDuringTheSearchForASecondFault(t *testing.T) {
+	for timeout := 1300; timeout <= 1600; timeout += 100 {
+		inIncident(t, slowLink, func(t *testing.T, in *incident) {
+			require.NoError(t, in.AddColumn(brokenTable, qwptest.Column{Name: "m", Type: qwp.TypeLong}))
+			s := in.open(fmt.Sprintf("%sreject_scope=rows;close_flush_timeout_millis=%d;", sceneSlot, timeout))
+			require.Error(t, in.mixedFlushes(s, 0, 90).Wait(in.Ctx))
+			for id := int64(90); id < 130; id++ {
+				s.Table(brokenTable).Int64Column("id", id).Symbol("host", rig.Host(id)).StringColumn("m", "guest")
+				require.NoError(t, s.At(in.Ctx, rig.Time(id)))
+				in.publish(s)
+			}
+			require.Error(t, s.Close(in.Ctx))
+			_ = in.open(sceneSlot).Drain(in.Ctx) // it returns rejections
+			in.requireEachOnce(130)
+		})
+	}
+}
+
+func TestTransactionsFlowAfterADropHasEndedTheQuarantine(t *testing.T) {
+	inIncident(t, slowLink, func(t *testing.T, in *incident) {
+		s := in.open(sceneSlot+"transaction=on;auto_flush_rows=10;on_poison=reject_and_continue;max_frame_rejections=1;"+
+			"sf_max_segment_bytes=1k;sf_max_total_bytes=32k;sf_when_full=drop_oldest;", in.Handler())
+		// The write error starts a quarantine. Two rejections are too few to keep it up, so it
+		// lasts only while the second waits for its archive.
+		in.RejectNext(qwp.StatusWriteError, "busy")
+		in.Publish(s, 0, 0, 0)
+		dropped := in.Publish(s, 1, 99, 99)
+		_ = in.Reports.Await(t, func(e *rejection.Error) bool { return e.Outcome == rejection.Archived })
+		time.Sleep(10 * slowLink)
+
+		id := int64(100)
+		for ; s.Stats().RowsLost == 0; id++ {
+			in.Write(s, id, id+1)
+		}
+		time.Sleep(slowLink)
+		require.NoError(t, in.Publish(s, id, id+1).Wait(in.Ctx))
+		require.Equal(t, rejection.Overflow, rig.Rejection(t, dropped.Wait(in.Ctx)).Category)
+		require.Equal(t, rig.Range(100, id+1), in.IDs())
+	})
+}

@@ -265,7 +265,9 @@ func TestAnArchiveOfManyFlushesGoesInLargeBatches(t *testing.T) {
 		add := func(flags qwp.Flags, id int64, tables ...string) {
 			var rows []qwp.Row
 			for _, table := range tables {
-				rows = append(rows, qwp.Row{Table: table, Fields: []qwp.Field{{Name: "id", Value: qwp.LongValue(id)}}})
+				rows = append(rows, qwp.Row{
+					Table: table, Timestamp: qwp.TimestampValue(id), Fields: []qwp.Field{{Name: "id", Value: qwp.LongValue(id)}},
+				})
 			}
 			messages, err := qwp.Pack(rows, flags, 1<<20)
 			require.NoError(t, err)
@@ -435,6 +437,22 @@ func TestDeniedTransactionOverSeveralTablesIsNotRetried(t *testing.T) {
 		sc.pass(2 * time.Minute)
 		require.LessOrEqual(t, sc.RowCount("other"), 1)
 		require.Equal(t, 1, sc.logged("is not retried"))
+	})
+}
+
+func TestTransactionOverSeveralTablesIsNotRetriedOnceARetryIsDenied(t *testing.T) {
+	inScene(t, func(t *testing.T, sc *scene) {
+		sc.leaveArchives("transaction=on;", func(s *sender.Sender) {
+			require.NoError(t, s.Table("other").Int64Column("id", 0).AtNow(sc.Ctx))
+			sc.Publish(s, 0, 0, 0)
+		})
+		sc.mend()
+		sc.DenyInserts(rig.Table, true)
+		sc.open(retrying)
+		sc.pass(2 * time.Minute)
+		require.LessOrEqual(t, sc.RowCount("other"), 1)
+		require.Equal(t, 1, sc.logged("is not retried"))
+		require.Len(t, sc.archives(), 1)
 	})
 }
 
