@@ -26,19 +26,25 @@ func (s *linkSearch) byName() link {
 			switch {
 			case o > best.odds:
 				best, tied = link{c, p, o}, false
-			case o == best.odds:
+			case o == best.odds && (p != partMonth || !s.isMinute(c)):
 				tied = true
 			}
 		}
 		if best.odds == ruledOut {
 			continue
 		}
-		if tied && p == partClock { // other parts go by their order, as MM and mm do
+		if tied {
 			best.odds = possible
 		}
 		return best
 	}
 	return link{}
+}
+
+// isMinute reports whether c is named as a minute and follows an hour, as mm does that is no month.
+func (s *linkSearch) isMinute(c *column) bool {
+	i := slices.Index(s.columns, c)
+	return i > 0 && c.namedAs(partMinute) && s.columns[i-1].namedAs(partHour)
 }
 
 // byValues returns a column whose values could only be a part after the last, whatever its name.
@@ -57,7 +63,7 @@ func (s *linkSearch) byValues() link {
 // oddsOf weighs a column's name and values. A usual name counts even if the values do not fit, as a
 // refusal is better than a time that lacks a part. A mere hint needs the values and the place too.
 func (s *linkSearch) oddsOf(c *column, p part) odds {
-	if !c.hintsAt(p) || !s.mayFollow(c, p) {
+	if !c.hintsAt(p) || !s.mayFollow(c, p) || p > partHour && c.isMeasurementAfter(s.last.column) {
 		return ruledOut
 	}
 	if p == partClock {

@@ -94,6 +94,11 @@ func TestWhatIsNotJoined(t *testing.T) {
 		"date,hour,mm\n2021-06-18,13,0.2":                   "2021-06-18T13:00:00",
 		"time,ms\n2021-06-18 13:05:00.5,12":                 "2021-06-18T13:05:00.5",
 		"time,host,ms\n2021-06-18 13:05:00,a,12":            "2021-06-18T13:05:00",
+		"time,duration_ms\n2021-06-18T13:05:00Z,12":         "2021-06-18T13:05:00",
+		"time,response_time_ms\n2021-06-18T13:05:00Z,12":    "2021-06-18T13:05:00",
+		"date,time,Ping (ms)\n2021-06-18,13:05:00,12":       "2021-06-18T13:05:00",
+		"date,hour,rain_mm\n2021-06-18,13,0":                "2021-06-18T13:00:00",
+		"year,month,day,hour,temp_min\n2021,6,18,13,12":     "2021-06-18T13:00:00",
 		"sold,year,month,day\n2021-06-18,2021,6,18":         "2021-06-18T00:00:00",
 	} {
 		res := read(t, file(t, text), ingest.Options{})
@@ -410,6 +415,7 @@ func TestTimeOfDayIsNotLeftOut(t *testing.T) {
 		{"obs_year,obs_month,obs_day,obs_hour\n2021,6,18,13", "obs_year,obs_month,obs_day,obs_hour", ""},
 		{"month,day,year,hours\n6,18,2021,13", "year,month,day,hours", ""},
 		{"date,id,obs_time\n20210618,a,1300\n20210618,a,1400", "date,obs_time", ""},
+		{"obs_date,obs_hr,obs_min\n2021-06-18,13,0\n2021-06-18,13,5", "obs_date,obs_hr,obs_min", ""},
 		{"Y,M,D,H\n2021,6,18,13", "Y,M,D,H", ""},
 		{"YEAR,DOY,HR\n2021,169,13", "YEAR,DOY,HR", "%Y %j %H"},
 	} {
@@ -455,4 +461,16 @@ func TestMeasurementsAfterADateAreNoTimeOfDay(t *testing.T) {
 func TestOtherTimesMayBeFarAhead(t *testing.T) {
 	res := read(t, file(t, "ts,expires\n2024-01-01,4102444800"), ingest.Options{Types: map[string]qwp.Type{"expires": qwp.TypeTimestamp}})
 	assert.Equal(t, []string{"expires=2100-01-01T00:00:00.000000Z @2024-01-01"}, res.lines())
+}
+
+func TestTwoColumnsForOnePart(t *testing.T) {
+	for _, text := range []string{
+		"year,month,day,dayofmonth\n2021,6,5,18",
+		"year,month,tag,day\n2021,6,3,18",
+		"year,mm,month,day\n2021,3,6,18",
+		"mm,YYYY,MM,DD\n3,2021,6,18",
+	} {
+		assert.ErrorContains(t, read(t, file(t, text), ingest.Options{}).err, "may be a part of the time", text)
+	}
+	assert.Equal(t, "2021-06-18T13:05:00", read(t, file(t, "DD,MM,YYYY,hh,mm\n18,6,2021,13,5"), ingest.Options{}).times())
 }
