@@ -1,7 +1,6 @@
 package ingest
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"strconv"
@@ -18,11 +17,15 @@ type misfit struct {
 }
 
 func (m *misfit) explain(c *column, text string) error {
-	msg := fmt.Sprintf("%s in column %s %s", quote(text), quote(c.source), m.problem)
-	if m.wider != 0 {
-		msg += " (--types " + typeFlag(c, m.wider) + " would take it)"
+	return fmt.Errorf("%s in column %s %s", quote(text), quote(c.source), m.describe(c))
+}
+
+// describe returns the problem, with the flag that would mend it.
+func (m *misfit) describe(c *column) string {
+	if m.wider == 0 {
+		return m.problem
 	}
-	return errors.New(msg)
+	return m.problem + " (--types " + typeFlag(c, m.wider) + " would take it)"
 }
 
 // convert returns the value of a cell that is not null. The value may be.

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/qferry/qferry/internal/ingest/split"
+	"github.com/qferry/qferry/qwp"
 )
 
 // rehearsalRecords is how many records show whether a joined timestamp can be read at all.
@@ -19,8 +20,8 @@ type trial struct {
 }
 
 // rehearse reads times as the plan has it, before any row is yielded. It refuses a joined timestamp
-// that cannot be read, and learns from the order of the rows what the hours that occur twice stand for.
-// Most inputs need neither.
+// that cannot be read, finds whether one needs nanoseconds, and learns from the order of the rows what
+// the hours that occur twice stand for. Most inputs need none of that.
 func (r *Reader) rehearse(ctx context.Context) error {
 	trials := map[*table]*trial{}
 	whole := false
@@ -73,8 +74,11 @@ func (r *Reader) rehearseRecord(t *table, trial *trial) {
 	if trial != nil {
 		_, bad := r.joinedTime(t, r.bound, r.rec.cells)
 		trial.tried++
-		if bad == errUnreadableTime {
+		switch {
+		case bad == errUnreadableTime:
 			trial.unreadable++
+		case bad != nil && bad.wider == qwp.TypeTimestampNanos:
+			t.time.inferred = bad.wider
 		}
 		if trial.unreadable == 1 && trial.firstFailure == nil {
 			trial.firstFailure = fmt.Errorf("%v: %w", place{r.source, r.rec.line}, t.joined.explain(bad))

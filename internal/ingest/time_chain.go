@@ -132,19 +132,16 @@ func (r *rules) joinChain(t *table, ch chain) error {
 		return fmt.Errorf("columns %s and %s may be the time, and no day is found: name all its columns, as in --timestamp %s, or use --timestamp %s",
 			quote(ch[0].source), quote(ch[1].source), listFlag(columns...), NoTimestamp)
 	}
-	i := slices.IndexFunc(ch, func(l link) bool { return l.odds == possible || l.part == partDayOfYear })
+	i := slices.IndexFunc(ch, func(l link) bool { return l.odds == possible })
 	if i < 0 {
 		r.note("columns %s are joined into the timestamp (see --timestamp)", listFlag(columns...))
 		return r.join(t, columns)
 	}
-	with, without := listFlag(columns...), NoTimestamp
-	if ch[1].part == partDayOfYear {
-		with += " and a --time-format such as '%Y %j'"
-	}
+	without := NoTimestamp
 	if ch[:i].hasDay() {
 		without = listFlag(columns[:i]...)
 	}
-	return unsureOfPart(ch[i].column, with, without)
+	return unsureOfPart(ch[i].column, listFlag(columns...), without)
 }
 
 // unsureOfPart is given the arguments of --timestamp that take the column in and leave it out.

@@ -92,7 +92,7 @@ func (r *rules) inferJoinedTime(t *table) error {
 		if x := c.seen().abbreviated; x != nil && r.Zone == nil {
 			return fmt.Errorf("%v: %v in column %s has an abbreviation that may mean several zones: name one with --timezone", x.at, x, quote(c.source))
 		}
-		nanos = nanos || c.seen().subMicro || c.seen().scale > 6 && c.seen().formatted == 0 && c.seen().whole > 1
+		nanos = nanos || c.seen().subMicro
 	}
 	first.inferred = timestampType(nanos)
 	return nil

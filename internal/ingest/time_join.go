@@ -16,6 +16,8 @@ type joinedTime struct {
 	parts   []part // that each holds; nil if only the user's format can say
 	// clockWidth is how many digits the time of day has, if it is one column of numbers such as 1305.
 	clockWidth int
+	// format is the user's, unless that is for the date alone.
+	format cell.Format
 
 	texts []string // of the present record
 }
@@ -35,7 +37,7 @@ func (j *joinedTime) String() string {
 }
 
 func (j *joinedTime) explain(bad *misfit) error {
-	return fmt.Errorf("%s in columns %v %s", quote(strings.Join(j.texts, " ")), j, bad.problem)
+	return fmt.Errorf("%s in columns %v %s", quote(strings.Join(j.texts, " ")), j, bad.describe(j.columns[0]))
 }
 
 // join makes the timestamp of the columns.
@@ -46,7 +48,10 @@ func (r *rules) join(t *table, columns []*column) error {
 	j := &joinedTime{columns: columns, parts: r.partsOf(t, columns), texts: make([]string, len(columns))}
 	if j.parts == nil && r.TimeFormat == nil {
 		return fmt.Errorf("columns %v are not a date and a time of day: give their form with --time-format, "+
-			"with a space between columns, such as '%%Y %%j' for a year and a day of it", j)
+			"with a space between columns", j)
+	}
+	if !j.formatIsForDate() {
+		j.format = r.TimeFormat
 	}
 	if i := slices.Index(j.parts, partClock); i >= 0 && columns[i].seen().largely(columns[i].seen().numbers(0)) {
 		j.clockWidth = [...]int{2, 2, 2, 4, 4, 6, 6, 9}[min(columns[i].seen().usualWhole(), 7)]
@@ -61,11 +66,22 @@ func (r *rules) join(t *table, columns []*column) error {
 	return nil
 }
 
+// formatIsForDate reports whether the user's format reads the first column by itself. It is then kept from
+// the others, which %* would drop and a spreadsheet's format would add as days, unless they are fractions of a day.
+func (j *joinedTime) formatIsForDate() bool {
+	date, last := j.columns[0].seen(), j.columns[len(j.columns)-1].seen()
+	isFractionOfDay := len(j.columns) == 2 && last.real && last.whole <= 1
+	return j.parts != nil && date.largely(date.formatted) && !isFractionOfDay
+}
+
 // partsOf returns the part that each of the columns holds, which are in the order of writing.
 // It returns nil if they do not make a time.
 func (r *rules) partsOf(t *table, columns []*column) []part {
 	parts := []part{partDate}
-	if r.TimeFormat == nil && columns[0].seen().isSmallInteger(4) {
+	if columns[0].seen().isSmallInteger(4) {
+		if r.TimeFormat != nil {
+			return nil
+		}
 		parts[0] = partYear
 	}
 	// isSuffix is true for what may follow a whole time of day.
@@ -74,11 +90,11 @@ func (r *rules) partsOf(t *table, columns []*column) []part {
 		c, last := columns[i], parts[i-1]
 		isClock := c.seen().clocks > 0
 		var p part
-		switch afterDay := last == partDate || last == partDay; {
+		switch afterDay := last == partDate || last == partDay || last == partDayOfYear; {
 		case last == partHalf, !afterDay && isClock:
 			return nil
 		case last == partYear && !c.namedAs(partMonth) && c.hintsAt(partDayOfYear):
-			return nil
+			p = partDayOfYear
 		case t.fits(c, partHalf):
 			p = partHalf
 		case afterDay && isSuffix(c):
@@ -129,7 +145,7 @@ func (r *rules) joinedTime(t *table, bound []*column, cells []split.Cell) (qwp.V
 		return qwp.Value{}, &misfit{problem: "lacks a part of the timestamp"}
 	}
 	var at cell.Time
-	if !j.parse(&at, t.time, r.TimeFormat) {
+	if !j.parse(&at) {
 		return qwp.Value{}, errUnreadableTime
 	}
 	v, bad := r.instant(t.time, t.time.typ(), &at)
@@ -139,12 +155,12 @@ func (r *rules) joinedTime(t *table, bound []*column, cells []split.Cell) (qwp.V
 	return v, checkDesignated(v)
 }
 
-// parse reads the present texts. The user's format may cover them all, or only the date.
-func (j *joinedTime) parse(at *cell.Time, date *column, format cell.Format) bool {
-	if format != nil && format(at, strings.Join(j.texts, " ")) {
+// parse reads the present texts.
+func (j *joinedTime) parse(at *cell.Time) bool {
+	if j.format != nil && j.format(at, strings.Join(j.texts, " ")) {
 		return true
 	}
-	if j.parts == nil || !j.parseDate(at, date) || !j.parseClock(at) {
+	if j.parts == nil || !j.parseDate(at) || !j.parseClock(at) {
 		return false
 	}
 	milli, half := j.text(partMilli, ""), j.text(partHalf, "")
@@ -159,11 +175,14 @@ func (j *joinedTime) text(p part, absent string) string {
 	return absent
 }
 
-func (j *joinedTime) parseDate(at *cell.Time, date *column) bool {
-	if j.inParts() {
-		return at.SetDate(j.texts[0], j.text(partMonth, "1"), j.text(partDay, "1"))
+func (j *joinedTime) parseDate(at *cell.Time) bool {
+	switch {
+	case !j.inParts():
+		return j.columns[0].parseTime(at, j.texts[0])
+	case slices.Contains(j.parts, partDayOfYear):
+		return at.SetDateInYear(j.texts[0], j.texts[1])
 	}
-	return date.parseTime(at, j.texts[0])
+	return at.SetDate(j.texts[0], j.text(partMonth, "1"), j.text(partDay, "1"))
 }
 
 // parseClock gives a date its time of day, if other columns have that.

@@ -69,6 +69,13 @@ func TestJoinedTimes(t *testing.T) {
 		{text: "Day,Month,Year,v\n5,6,2021,1", timestamp: "Day,Month,Year", want: "2021-06-05T00:00:00"},
 		{text: "\"a,b\",v\n2021-06-18 13:05,1", timestamp: "a,b", want: at},
 		{text: "year,doy,hm,v\n2021,169,1305,1", timestamp: "year,doy,hm", format: "%Y %j %H%M", want: at},
+		{text: "year,doy,hhmm,v\n2021,169,1305,1\n2021,5,30,1", timestamp: "year,doy,hhmm", want: at + " 2021-01-05T00:30:00"},
+		{text: "YEAR,DOY,HR,v\n2021,169,13,1", want: "2021-06-18T13:00:00"},
+		{text: "date,hour,v\n44365,13,1\n44365,1,1", format: "excel", want: "2021-06-18T13:00:00 2021-06-18T01:00:00"},
+		{text: "date,time,v\n44365,1305,1", timestamp: "date,time", format: "excel", want: at},
+		{text: "date,time,v\n2021-06-18 (Fri),13:05,1", format: "%F%*", want: at},
+		{text: "date,time,v\n20210618,130500000000001,1", timestamp: "date,time", format: "%Y%m%d %H%M%S%f", want: at + ".000000001"},
+		{text: "date,time,v\n20210618,130500.000000001,1", timestamp: "date,time", want: at + ".000000001"},
 		{text: "date,time,v\n210618,13:05,1", format: "%y%m%d", want: at},
 		{text: "date,time,v\n44365,0.545138888888889,1", timestamp: "date,time", format: "excel", want: at},
 	} {
@@ -119,6 +126,7 @@ func TestTimesThatAreRefused(t *testing.T) {
 		"date,time\n2021-06-18,120\n2021-06-18,95":             "--timestamp date,time",
 		"date,time\n2021-06-18,9.58":                           "--timestamp date,time",
 		"year,month,day,installed\n2021,6,18,2010-01-01":       "--timestamp year,month,day, or --timestamp installed",
+		"year,doy\n2021,366":                                   "is not a time that can be read",
 		"timestamp,v\nNA,1":                                    "holds no times",
 		"year,month,nth\n2021,6,18":                            "--timestamp year,month",
 		"year,month,day\n21,6,18":                              "--time-format",
@@ -154,7 +162,11 @@ func TestTimesThatAreRefused(t *testing.T) {
 		assert.ErrorContains(t, read(t, file(t, text), ingest.Options{}).err, want, text)
 		assert.NotEmpty(t, read(t, file(t, text), ingest.Options{Timestamp: ingest.NoTimestamp}).clean(t), text)
 	}
-	assert.ErrorContains(t, read(t, file(t, "year,doy\n2021,5"), ingest.Options{Timestamp: "year,doy"}).err, "%Y %j")
+	for text, format := range map[string]string{"year,month,day\n21,6,18": "%y", "date,hour\n44365,13.5": "excel"} {
+		header, _, _ := strings.Cut(text, "\n")
+		opts := ingest.Options{Timestamp: header, TimeFormat: timeFormat(t, format)}
+		assert.ErrorContains(t, read(t, file(t, text), opts).err, "with a space between columns", text)
+	}
 	assert.ErrorContains(t, read(t, file(t, "ts\n2021-06-18"), ingest.Options{TimeFormat: timeFormat(t, "%d.%m.%Y")}).err, "fits 0 of the 1 values")
 }
 
@@ -417,7 +429,7 @@ func TestTimeOfDayIsNotLeftOut(t *testing.T) {
 		{"date,id,obs_time\n20210618,a,1300\n20210618,a,1400", "date,obs_time", ""},
 		{"obs_date,obs_hr,obs_min\n2021-06-18,13,0\n2021-06-18,13,5", "obs_date,obs_hr,obs_min", ""},
 		{"Y,M,D,H\n2021,6,18,13", "Y,M,D,H", ""},
-		{"YEAR,DOY,HR\n2021,169,13", "YEAR,DOY,HR", "%Y %j %H"},
+		{"year,day,hour\n2021,169,13", "year,day,hour", ""},
 	} {
 		name := c.text[:min(len(c.text), 60)]
 		assert.ErrorContains(t, read(t, file(t, c.text), ingest.Options{}).err, "--timestamp "+c.timestamp, name)

@@ -40,8 +40,8 @@ func NewFormat(text string) (Format, error) {
 	return p.parse, nil
 }
 
-// serialDays reads a spreadsheet's count of days, which has no zone. A second number, from a
-// column of times of day, is added. The result is rounded to a millisecond, which is all that
+// serialDays reads a spreadsheet's count of days, which has no zone. A fraction of a day, from a
+// second column, is added. The result is rounded to a millisecond, which is all that
 // a spreadsheet keeps.
 func serialDays(daysTo1970 float64) Format {
 	const lastSerial = 2958465 // 31 December 9999
@@ -53,6 +53,9 @@ func serialDays(daysTo1970 float64) Format {
 				return false
 			}
 			value, _ := n.Float(64)
+			if days > 0 && value > 1 {
+				return false
+			}
 			days += value
 		}
 		if !(days >= 1 && days <= lastSerial) { // NaN fails both

@@ -11,6 +11,19 @@ func (t *Time) SetDate(year, month, day string) bool {
 	return t.year >= 1000 && t.year <= 9999 && t.valid()
 }
 
+// SetDateInYear makes t the midnight of a day that is counted from 1 January.
+func (t *Time) SetDateInYear(year, day string) bool {
+	return t.SetDate(year, "1", "1") && t.setDayOfYear(wholeNumber(day))
+}
+
+// setDayOfYear sets the month and the day, and reports whether t's year has such a day.
+func (t *Time) setDayOfYear(day int) bool {
+	var date Time
+	date.setUnix((civilDays(t.year, 1, 1)+int64(day)-1)*secondsPerDay, 0)
+	t.month, t.day = date.month, date.day
+	return date.year == t.year
+}
+
 // SetClockParts gives t a time of day that is given in parts. The second may have a fraction.
 func (t *Time) SetClockParts(hour, minute, second string) bool {
 	sec, size, rest := number(second, 2)

@@ -148,11 +148,5 @@ func (m *match) finish() bool {
 	if m.half != "" && !m.SetHalfOfDay(m.half) {
 		return false
 	}
-	if m.dayOfYear > 0 {
-		var date Time
-		date.setUnix((civilDays(m.year, 1, 1)+int64(m.dayOfYear)-1)*secondsPerDay, 0)
-		m.month, m.day = date.month, date.day
-		return date.year == m.year && m.valid()
-	}
-	return m.valid()
+	return (m.dayOfYear == 0 || m.setDayOfYear(m.dayOfYear)) && m.valid()
 }
