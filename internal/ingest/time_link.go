@@ -63,7 +63,7 @@ func (s *linkSearch) byValues() link {
 // oddsOf weighs a column's name and values. A usual name counts even if the values do not fit, as a
 // refusal is better than a time that lacks a part. A mere hint needs the values and the place too.
 func (s *linkSearch) oddsOf(c *column, p part) odds {
-	if !c.hintsAt(p) || !s.mayFollow(c, p) || p > partHour && c.isMeasurementAfter(s.last.column) {
+	if !c.hintsAt(p) || !s.mayFollow(c, p) || p > partHour && !c.namedAs(p) && c.isMeasurement(p, s.last.column) {
 		return ruledOut
 	}
 	if p == partClock {

@@ -122,13 +122,14 @@ func (c *column) hintsAt(p part) bool {
 
 func (c *column) isNamedAsUnit() bool { return slices.Contains(unitNames, plainName(c.source)) }
 
-// isMeasurementAfter reports whether the column is named as a quantity with its unit, as rain_mm and
-// duration_ms are. It is not if its other words come from the column before it, as in obs_hour and obs_min.
-func (c *column) isMeasurementAfter(before *column) bool {
+// isMeasurement reports whether the column is named as a quantity and then its unit, as rain_mm and duration_ms
+// are. The words before the unit may not name the part, or all come from the column before, as in obs_hour and obs_min.
+func (c *column) isMeasurement(p part, before *column) bool {
 	all := words(c.source)
-	others := slices.DeleteFunc(slices.Clone(all), func(word string) bool { return slices.Contains(unitNames, word) })
-	isNew := func(word string) bool { return !slices.Contains(words(before.source), word) }
-	return len(others) < len(all) && !c.isNamedAsUnit() && slices.ContainsFunc(others, isNew)
+	isQuantity := func(word string) bool {
+		return !slices.Contains(partNames[p], word) && !slices.Contains(words(before.source), word)
+	}
+	return slices.ContainsFunc(all, isQuantity) && slices.Contains(unitNames, all[len(all)-1])
 }
 
 // stem returns what a name says besides date or time, which trade_date and trade_time have in common.

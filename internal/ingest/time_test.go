@@ -44,6 +44,7 @@ func TestJoinedTimes(t *testing.T) {
 		{text: "date,timestamp,v\n2021-06-18,15:05:00+02:00,1", want: at},
 		{text: "date,hour,minute,v\n2021-06-18,13,5,1", want: at},
 		{text: "date,hh,mm,v\n2021-06-18,13,5,1", want: at},
+		{text: "Date,Hour (hh),Minute (mm),v\n2021-06-18,13,5,1", want: at},
 		{text: "date,hh,mm,v\n2021-06-18,13,5,1", timestamp: "mm,hh,date", want: at},
 		{text: "day,hh,mm,v\n2021-06-18,13,5,1", want: at},
 		{text: "year,month,day,hour,minutes,seconds,v\n2021,6,18,13,5,7,1", want: "2021-06-18T13:05:07"},
