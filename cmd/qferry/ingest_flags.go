@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
@@ -83,13 +84,28 @@ func (f *ingestFlags) addValueFlags(cmd *cobra.Command) {
 		map[string]cell.Order{"dmy": cell.DayFirst, "mdy": cell.MonthFirst})
 	choiceFlag(cmd, &f.EpochUnit, "epoch-unit", "the unit of times written as numbers",
 		map[string]ingest.EpochUnit{"s": ingest.Seconds, "ms": ingest.Millis, "us": ingest.Micros, "ns": ingest.Nanos})
-	funcFlag(cmd, "timezone", "ZONE", "zone of times without an offset, such as Europe/Berlin or Local (default UTC)",
+	funcFlag(cmd, "timezone", "ZONE", "zone of times without an offset, such as Europe/Berlin, -05:00 or Local (default UTC)",
 		func(text string) (err error) {
-			f.Zone, err = time.LoadLocation(text)
+			f.Zone, err = parseZone(text)
 			return err
 		}, "UTC", "Local")
 	choiceFlag(cmd, &f.DecimalMark, "decimal-mark", "how to read 1,234 and 1.234", map[string]byte{"point": '.', "comma": ','})
 	cmd.Flags().StringSliceVar(&f.Nulls, "null", nil, "texts that are null in every column, as `A,B`")
+}
+
+// parseZone takes a zone's name, or a fixed offset from UTC.
+func parseZone(text string) (*time.Location, error) {
+	for _, layout := range []string{"-07:00", "-0700"} {
+		if t, err := time.Parse(layout, text); err == nil {
+			_, offset := t.Zone()
+			return time.FixedZone(text, offset), nil
+		}
+	}
+	zone, err := time.LoadLocation(text)
+	if err != nil {
+		return nil, fmt.Errorf("%w: give a name such as America/New_York, or an offset such as -05:00", err)
+	}
+	return zone, nil
 }
 
 // addLayoutFlags adds the flags that say where the values are in a file.

@@ -59,7 +59,7 @@ func (r *rules) decide(t *table) error {
 			return err
 		}
 	}
-	if err := r.refuseZoneColumn(t); err != nil {
+	if err := r.refuseOtherZone(t); err != nil {
 		return err
 	}
 	switch {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/qferry/qferry/internal/ingest/cell"
 	"github.com/qferry/qferry/internal/ingest/split"
 	"github.com/qferry/qferry/qwp"
 )
@@ -20,8 +21,8 @@ type trial struct {
 }
 
 // rehearse reads times as the plan has it, before any row is yielded. It refuses a joined timestamp
-// that cannot be read, finds whether one needs nanoseconds, and learns from the order of the rows what
-// the hours that occur twice stand for. Most inputs need none of that.
+// that cannot be read, and a column of zones that leaves UTC. It finds whether a joined timestamp needs
+// nanoseconds, and from the order of the rows what the hours that occur twice stand for. Most inputs need none of that.
 func (r *Reader) rehearse(ctx context.Context) error {
 	trials := map[*table]*trial{}
 	whole := false
@@ -30,13 +31,14 @@ func (r *Reader) rehearse(ctx context.Context) error {
 			trials[t] = &trial{}
 			whole = whole || t.joined.hasNumbers()
 		}
-		whole = whole || slices.ContainsFunc(t.columns, func(c *column) bool { return c.repeated != nil })
+		whole = whole || t.zone != nil || slices.ContainsFunc(t.columns, func(c *column) bool { return c.repeated != nil })
 	}
 	if !whole && len(trials) == 0 {
 		return nil
 	}
 	r.rewind()
 	r.rehearsing = true
+	var otherZone error
 	visit := func(t *table, err error) error {
 		r.ordinal++
 		if !whole && r.ordinal > rehearsalRecords {
@@ -44,14 +46,18 @@ func (r *Reader) rehearse(ctx context.Context) error {
 		}
 		if err == nil {
 			r.rehearseRecord(t, trials[t])
+			otherZone = r.rehearseZone(t)
 		}
-		return nil
+		return otherZone
 	}
 	for _, s := range r.sources {
 		if s.format == 0 {
 			continue
 		}
 		_, err := r.walk(ctx, s, visit)
+		if otherZone != nil { // it names the file already
+			return otherZone
+		}
 		if errors.Is(err, errEnough) {
 			break
 		}
@@ -89,6 +95,15 @@ func (r *Reader) rehearseRecord(t *table, trial *trial) {
 			r.convert(c, c.typ(), in)
 		}
 	}
+}
+
+// rehearseZone checks the zone that the present record has in a column of its own.
+func (r *Reader) rehearseZone(t *table) error {
+	i := slices.Index(r.bound, t.zone)
+	if i < 0 || cell.Missing(r.rec.cells[i].Text) {
+		return nil
+	}
+	return t.checkZone(example{place{r.source, r.rec.line}, split.Trim(r.rec.cells[i].Text)})
 }
 
 // failed reports whether no timestamp could be read. If they are joined from numbers it is enough that

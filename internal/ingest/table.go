@@ -26,6 +26,7 @@ type table struct {
 	taken    map[string]bool    // folded names; nil until christen needs it
 	time     *column            // the designated timestamp, or its first column, or nil
 	joined   *joinedTime        // if that has several
+	zone     *column            // one that must say UTC in every row, or nil
 	exported bool               // it had _types
 	ownTime  bool               // its format keeps the time apart from the columns, as line protocol does
 	decided  bool

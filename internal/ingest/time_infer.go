@@ -83,7 +83,9 @@ func (r *rules) inferJoinedTime(t *table) error {
 	first := j.columns[0]
 	if j.inParts() || r.TimeFormat != nil {
 		first.format, first.strict = r.TimeFormat, r.TimeFormat != nil
-		r.readInZone(first, true)
+		if !j.startsWithOffset() {
+			r.readInZone(first, true)
+		}
 	} else if err := r.inferTime(t, first); err != nil {
 		return err
 	}

@@ -74,6 +74,18 @@ func (j *joinedTime) formatIsForDate() bool {
 	return j.parts != nil && date.largely(date.formatted) && !isFractionOfDay
 }
 
+// startsWithOffset reports whether the user's format finds an offset in the columns' first values.
+func (j *joinedTime) startsWithOffset() bool {
+	var texts []string
+	for _, c := range j.columns {
+		if x := c.seen().first; x != nil {
+			texts = append(texts, x.text)
+		}
+	}
+	var at cell.Time
+	return j.format != nil && j.format(&at, strings.Join(texts, " ")) && at.Zoned
+}
+
 // partsOf returns the part that each of the columns holds, which are in the order of writing.
 // It returns nil if they do not make a time.
 func (r *rules) partsOf(t *table, columns []*column) []part {

@@ -180,18 +180,40 @@ func TestZoneInAColumnOfItsOwn(t *testing.T) {
 		"time,v,time_zone\n2021-06-18 13:05,1,Europe/Rome":   true,
 		"time,v,home\n2021-06-18 13:05,1,Europe/Rome":        false,
 		"time,utc_offset\n2021-06-18 13:05,-5":               true,
+		"date,timezone\n2021-06-18,Asia/Tokyo":               false,
+		"time,offset\n2021-06-18 13:05,+0200":                true,
+		"Time (CET),v\n2021-06-18 13:05,1":                   true,
+		"Date,Time GMT-05:00\n2021-06-18,13:05":              true,
+		"Time GMT+00:00,v (EST)\n2021-06-18 13:05,1":         false,
+		"TEST_TIME_LAST,v\n2021-06-18 13:05,1":               false,
 		"time,timezone\n2021-06-18 13:05,UTC":                false,
 		"time,timezone\n2021-06-18T13:05:00Z,Asia/Tokyo":     false,
 		"time,zone\n2021-06-18 13:05,EST":                    false,
 		"time,offset\n2021-06-18 13:05,-5":                   false,
 	} {
 		if err := read(t, file(t, text), ingest.Options{}).err; refused {
-			assert.ErrorContains(t, err, "may be the zone of the timestamp", text)
+			assert.ErrorContains(t, err, "the zone of the timestamp", text)
 			assert.Len(t, read(t, file(t, text), ingest.Options{Zone: time.UTC}).clean(t), 1, text)
 		} else {
 			assert.NoError(t, err, text)
 		}
 	}
+}
+
+func TestZoneThatStartsAsUTC(t *testing.T) {
+	twoRows := func(winter, summer string) string {
+		return "time,tz\n2021-03-27 13:05:00," + winter + "\n2021-03-28 13:05:00," + summer
+	}
+	for winter, summer := range map[string]string{"GMT": "BST", "0": "1", "+00:00": "+01:00"} {
+		assert.ErrorContains(t, read(t, file(t, twoRows(winter, summer)), ingest.Options{}).err, `line 3: "`+summer+`" in column "tz" may be the zone`)
+		assert.Len(t, read(t, file(t, twoRows(winter, "NA")), ingest.Options{}).clean(t), 2)
+	}
+
+	text := twoRows("+01:00", "+02:00")
+	assert.ErrorContains(t, read(t, file(t, text), ingest.Options{}).err, "--timestamp time,tz and a --time-format such as '%F %T %z'")
+	res := read(t, file(t, text), ingest.Options{Timestamp: "time,tz", TimeFormat: timeFormat(t, "%F %T %z")})
+	assert.Equal(t, "2021-03-27T12:05:00 2021-03-28T11:05:00", res.times())
+	assert.NotContains(t, res.allNotes(), "read as UTC")
 }
 
 func TestColumnsThatAreNoTime(t *testing.T) {
