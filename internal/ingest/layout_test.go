@@ -137,3 +137,8 @@ func FuzzLayouts(f *testing.F) {
 		}
 	})
 }
+
+func TestMalformedFileIsNotEmpty(t *testing.T) {
+	err := read(t, file(t, `[[1624000000000,"1.5"],[1624000060000,"2"]]`), ingest.Options{}).err
+	assert.ErrorContains(t, err, "no line reads as CSV (see --format): line 1: text follows a closing quote")
+}

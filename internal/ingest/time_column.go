@@ -9,11 +9,14 @@ import (
 	"github.com/qferry/qferry/internal/export"
 )
 
-// timeLike matches text that is shaped like a date with a time of day, whether or not it can be read.
-var timeLike = regexp.MustCompile(`^[^\d{]{0,12}\d{1,4}[^\d:]{1,12}\d{1,4}[^\d:]{0,12}\d{0,4}\D{1,5}\d\d?:\d\d\b.{0,32}$`)
+// timeLike matches text that is shaped like a time, whether or not it can be read: a date with a time
+// of day, one with no colon such as 2024-04-25T13 or 20240425_1305, or a month such as 2024-04.
+var timeLike = regexp.MustCompile(`^[^\d{]{0,12}\d{1,4}[^\d:]{1,12}\d{1,4}[^\d:]{0,12}\d{0,4}\D{1,5}\d\d?:\d\d\b.{0,32}$` +
+	`|^(19|20)\d\d-?[01]\d-?[0-3]\d[T _-][0-2]\d(\d\d){0,2}Z?$|^(19|20)\d\d-(0[1-9]|1[0-2])$`)
 
-// nestedTime matches an object, or an array of them, with a member that starts as a date does.
-var nestedTime = regexp.MustCompile(`^\[?\s*\{.*":\s*"\d{4}-\d\d-\d\d`)
+// nestedTime matches an object, or an array of them, with a member that starts as a date or a list of them
+// does, or that is named as a time and has the digits of a count from 1970.
+var nestedTime = regexp.MustCompile(`^\[?\s*\{.*(":[\s\[]*"\d{4}-\d\d-\d\d|"(?i:ts|time|timestamp)":[\s\[]*\d{10})`)
 
 // findTime chooses the designated timestamp: t.time, and t.joined if it has several columns.
 // Without one, both stay nil.

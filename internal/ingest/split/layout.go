@@ -1,6 +1,7 @@
 package split
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -70,6 +71,8 @@ type sniffer struct {
 	Layout
 	head  string
 	atEOF bool
+	// malformed is the first line that the last call of samples could not read.
+	malformed error
 }
 
 // Sniff works out the layout from the start of a file.
@@ -151,7 +154,7 @@ func (s *sniffer) chooseHeader(records, comments []sample) (*sample, error) {
 		return nil, fmt.Errorf("--header-line %d names a line that is missing, blank or malformed", line)
 	}
 	if len(records) == 0 {
-		return nil, ErrEmpty
+		return nil, cmp.Or(s.malformed, ErrEmpty)
 	}
 	if s.hints.Names != nil {
 		return nil, nil
@@ -214,6 +217,7 @@ func (s *sniffer) checkOneColumn(records []sample) error {
 
 // samples returns the first records, and the lines among them that start as comments do.
 func (s *sniffer) samples(d Dialect) (records, comments []sample) {
+	s.malformed = nil
 	blank := false
 	from := s.hints.HeaderLine
 	if s.hints.Names != nil && from == 0 {
@@ -228,6 +232,9 @@ func (s *sniffer) samples(d Dialect) (records, comments []sample) {
 		at = r.next
 		line += 1 + strings.Count(r.raw, "\n")
 		blank = Blank(r.cells)
+		if err != nil && s.malformed == nil && r.marked == "" {
+			s.malformed = fmt.Errorf("no line reads as CSV (see --format): line %d: %w", r.line, err)
+		}
 		if blank || err != nil || r.line < from {
 			continue
 		}
