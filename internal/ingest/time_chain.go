@@ -61,7 +61,7 @@ func (r *rules) joinAfterTime(t *table) error {
 	e := t.time.seen()
 	first := link{t.time, partInstant, likely}
 	switch {
-	case e.isDateOnly() || e.largely(e.midnights):
+	case e.isDateOnly(), e.largely(e.midnights), t.time.hasWord(partDate) && e.counts.endsAreMidnights(e.epochUnit()):
 		first.part = partDate
 	case e.times == 0:
 		return nil // a count from 1970 is whole
@@ -74,7 +74,7 @@ func (r *rules) joinAfterTime(t *table) error {
 		r.noteClockLeftOut(t)
 		return nil
 	}
-	if !e.isDateOnly() { // it has times of day, and so may be whole without the others
+	if !e.isDateOnly() { // it may have times of day, and so be whole without the others
 		ch[1].odds = possible
 	}
 	return r.joinChain(t, ch)

@@ -124,6 +124,15 @@ func (r *countRange) widen(number int64) {
 	r.least, r.most = min(cmp.Or(r.least, number), number), max(r.most, number)
 }
 
+// endsAreMidnights reports whether the counts may be dates, as a data frame writes them in JSON.
+func (r *countRange) endsAreMidnights(unit EpochUnit) bool {
+	if unit == 0 || r.most == 0 {
+		return false
+	}
+	day := 24 * 3600 * int64(math.Pow10(unit.digits()))
+	return r.least%day == 0 && r.most%day == 0
+}
+
 // admit is false for a number that is also a date, such as 202106181305, and as a count would be over
 // a year from the others. It takes in any other, as those of a pipe go on beyond its start.
 func (r *countRange) admit(digits string, number int64, unit EpochUnit) bool {

@@ -89,6 +89,10 @@ func (r *rules) inferJoinedTime(t *table) error {
 	} else if err := r.inferTime(t, first); err != nil {
 		return err
 	}
+	if first.epoch != 0 && first.seen().times == 0 {
+		first.format = cell.CountFormat(first.epoch.digits())
+		r.readInZone(first, true)
+	}
 	nanos := false
 	for _, c := range j.columns {
 		if x := c.seen().abbreviated; x != nil && r.Zone == nil {

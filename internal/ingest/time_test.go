@@ -107,6 +107,7 @@ func TestWhatIsNotJoined(t *testing.T) {
 		"date,time,Ping (ms)\n2021-06-18,13:05:00,12":       "2021-06-18T13:05:00",
 		"date,hour,rain_mm\n2021-06-18,13,0":                "2021-06-18T13:00:00",
 		"year,month,day,hour,temp_min\n2021,6,18,13,12":     "2021-06-18T13:00:00",
+		"date,time\n1624021500,15:05":                       "2021-06-18T13:05:00",
 		"sold,year,month,day\n2021-06-18,2021,6,18":         "2021-06-18T00:00:00",
 	} {
 		res := read(t, file(t, text), ingest.Options{})
@@ -456,6 +457,7 @@ func TestTimeOfDayIsNotLeftOut(t *testing.T) {
 		{"month,day,year,hours\n6,18,2021,13", "year,month,day,hours", ""},
 		{"date,id,obs_time\n20210618,a,1300\n20210618,a,1400", "date,obs_time", ""},
 		{"obs_date,obs_hr,obs_min\n2021-06-18,13,0\n2021-06-18,13,5", "obs_date,obs_hr,obs_min", ""},
+		{`{"date":1623974400000,"time":"13:00:00"}`, "date,time", ""},
 		{"Y,M,D,H\n2021,6,18,13", "Y,M,D,H", ""},
 		{"year,day,hour\n2021,169,13", "year,day,hour", ""},
 	} {

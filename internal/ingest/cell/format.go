@@ -85,3 +85,16 @@ func ticks(secondsTo1970 int64, utc bool) Format {
 		return t.year <= 9999
 	}
 }
+
+// CountFormat reads whole seconds since 1970, in a unit that has so many decimals of a second. The result has no zone.
+func CountFormat(decimals int) Format {
+	return func(t *Time, s string) bool {
+		var n Number
+		if !n.Parse(s) {
+			return false
+		}
+		sec, ok := n.Int64(-decimals)
+		t.setUnix(sec, 0)
+		return ok && sec > 0 && t.year <= 9999
+	}
+}
