@@ -19,7 +19,7 @@ func (e *evidence) observeTime(t *cell.Time, text string, o *observer) {
 		e.spans.observe(t.Offset())
 	}
 	if t.ShortYear {
-		e.shortYears.observe(t.Day())
+		e.shortYears.observe(t)
 		if new(cell.Time).ParseClock(text) {
 			e.datesOrClocks++
 		}
@@ -103,10 +103,13 @@ func (e *evidence) repeatsDays() bool {
 type yearSteps struct {
 	last           int // a result of cell.Time.Day
 	ofYear, others int64
+	yearIsLast     bool // some date, such as 12/31/19 or 01/06/98, cannot start with its year
 }
 
-func (s *yearSteps) observe(day int) {
+func (s *yearSteps) observe(t *cell.Time) {
 	const year = 10000
+	day := t.Day()
+	s.yearIsLast = s.yearIsLast || t.Order == cell.MonthFirst || t.Year()%100 > 31
 	switch {
 	case s.last == 0 || day == s.last:
 	case day%year == s.last%year:

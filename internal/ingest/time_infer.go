@@ -53,18 +53,19 @@ func (r *rules) checkSpelling(c *column, designated bool) error {
 		return fmt.Errorf("%v: %v in column %s %s", x.at, x, quote(c.source), doubt)
 	}
 	monthFirst := e.orders[cell.MonthFirst]*100 > e.times || designated && r.orderGiven && r.DateOrder == cell.MonthFirst
+	yearMayBeFirst := designated && !r.orderGiven && !e.shortYears.yearIsLast
 	switch {
 	case c.strict:
 	case e.eitherDate != nil && r.DateOrder == cell.NoOrder:
 		return refuse(e.eitherDate, "may have the day or the month first: say which with --date-order dmy or mdy")
 	case e.byPoints*100 > e.times && monthFirst:
 		return refuse(e.first, "may have the month first, which is unusual with points: give the form with --time-format, such as '%m.%d.%Y %H:%M'")
-	case designated && e.shortYears.ofYear > e.shortYears.others && !r.orderGiven:
+	case yearMayBeFirst && e.shortYears.ofYear > e.shortYears.others:
 		return refuse(e.first, "may start with its year: if so give --time-format, such as '%y/%m/%d %H:%M', and if not, --date-order dmy or mdy")
 	case e.spans.changes > 0 && e.spans.count*10 >= e.times*9:
 		return refuse(e.first, "seems to be a span of time, not a time with an offset: "+
 			"take its start with a --time-format such as '%F %R%*', or confirm the offset with one such as '%F %R%z'")
-	case designated && e.shortYears.last != 0 && e.shortYears.others == 0 && !r.orderGiven:
+	case yearMayBeFirst && e.shortYears.last != 0 && e.shortYears.others == 0:
 		r.note("%v in column %s is read as a time in %d; if it starts with its year, give --time-format", e.first, quote(c.source), e.firstYear())
 	}
 	return nil
