@@ -99,6 +99,9 @@ func (r *Reader) rehearseRecord(t *table, trial *trial) {
 
 // rehearseZone checks the zone that the present record has in a column of its own.
 func (r *Reader) rehearseZone(t *table) error {
+	if t.zone == nil {
+		return nil
+	}
 	i := slices.Index(r.bound, t.zone)
 	if i < 0 || cell.Missing(r.rec.cells[i].Text) {
 		return nil

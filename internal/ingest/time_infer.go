@@ -90,7 +90,7 @@ func (r *rules) inferJoinedTime(t *table) error {
 	} else if err := r.inferTime(t, first); err != nil {
 		return err
 	}
-	if first.epoch != 0 && first.seen().times == 0 {
+	if first.epoch != 0 && first.seen().times == 0 && j.hasClock() {
 		first.format = cell.CountFormat(first.epoch.digits())
 		r.readInZone(first, true)
 	}

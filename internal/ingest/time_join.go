@@ -25,6 +25,11 @@ type joinedTime struct {
 // inParts reports whether the date is a year, a month and a day, or fewer.
 func (j *joinedTime) inParts() bool { return slices.Contains(j.parts, partYear) }
 
+// hasClock reports whether the time of day is apart from the date.
+func (j *joinedTime) hasClock() bool {
+	return slices.Contains(j.parts, partClock) || slices.Contains(j.parts, partHour)
+}
+
 // hasNumbers reports whether a wrong guess of its form could give times that look right.
 func (j *joinedTime) hasNumbers() bool { return j.inParts() || j.clockWidth > 0 || len(j.columns) > 2 }
 

@@ -518,3 +518,8 @@ func TestTwoColumnsForOnePart(t *testing.T) {
 	}
 	assert.Equal(t, "2021-06-18T13:05:00", read(t, file(t, "DD,MM,YYYY,hh,mm\n18,6,2021,13,5"), ingest.Options{}).times())
 }
+
+func TestWholeCountIsNotReadInAZone(t *testing.T) {
+	res := read(t, file(t, "ts,ms\n1624000000,5"), ingest.Options{Timestamp: "ts,ms", Zone: zone(t, "Asia/Tokyo")})
+	assert.ErrorContains(t, res.err, "is not a time that can be read")
+}
