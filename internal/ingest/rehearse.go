@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/qferry/qferry/internal/ingest/cell"
 	"github.com/qferry/qferry/internal/ingest/split"
+	"github.com/qferry/qferry/qwp"
 )
 
 // rehearsalRecords is how many records show whether a joined timestamp can be read at all.
@@ -19,8 +21,8 @@ type trial struct {
 }
 
 // rehearse reads times as the plan has it, before any row is yielded. It refuses a joined timestamp
-// that cannot be read, and learns from the order of the rows what the hours that occur twice stand for.
-// Most inputs need neither.
+// that cannot be read, and a column of zones that leaves UTC. It finds whether a joined timestamp needs
+// nanoseconds, and from the order of the rows what the hours that occur twice stand for. Most inputs need none of that.
 func (r *Reader) rehearse(ctx context.Context) error {
 	trials := map[*table]*trial{}
 	whole := false
@@ -29,13 +31,14 @@ func (r *Reader) rehearse(ctx context.Context) error {
 			trials[t] = &trial{}
 			whole = whole || t.joined.hasNumbers()
 		}
-		whole = whole || slices.ContainsFunc(t.columns, func(c *column) bool { return c.repeated != nil })
+		whole = whole || t.zone != nil || slices.ContainsFunc(t.columns, func(c *column) bool { return c.repeated != nil })
 	}
 	if !whole && len(trials) == 0 {
 		return nil
 	}
 	r.rewind()
 	r.rehearsing = true
+	var otherZone error
 	visit := func(t *table, err error) error {
 		r.ordinal++
 		if !whole && r.ordinal > rehearsalRecords {
@@ -43,14 +46,18 @@ func (r *Reader) rehearse(ctx context.Context) error {
 		}
 		if err == nil {
 			r.rehearseRecord(t, trials[t])
+			otherZone = r.rehearseZone(t)
 		}
-		return nil
+		return otherZone
 	}
 	for _, s := range r.sources {
 		if s.format == 0 {
 			continue
 		}
 		_, err := r.walk(ctx, s, visit)
+		if otherZone != nil { // it names the file already
+			return otherZone
+		}
 		if errors.Is(err, errEnough) {
 			break
 		}
@@ -73,8 +80,11 @@ func (r *Reader) rehearseRecord(t *table, trial *trial) {
 	if trial != nil {
 		_, bad := r.joinedTime(t, r.bound, r.rec.cells)
 		trial.tried++
-		if bad == errUnreadableTime {
+		switch {
+		case bad == errUnreadableTime:
 			trial.unreadable++
+		case bad != nil && bad.wider == qwp.TypeTimestampNanos:
+			t.time.inferred = bad.wider
 		}
 		if trial.unreadable == 1 && trial.firstFailure == nil {
 			trial.firstFailure = fmt.Errorf("%v: %w", place{r.source, r.rec.line}, t.joined.explain(bad))
@@ -85,6 +95,18 @@ func (r *Reader) rehearseRecord(t *table, trial *trial) {
 			r.convert(c, c.typ(), in)
 		}
 	}
+}
+
+// rehearseZone checks the zone that the present record has in a column of its own.
+func (r *Reader) rehearseZone(t *table) error {
+	if t.zone == nil {
+		return nil
+	}
+	i := slices.Index(r.bound, t.zone)
+	if i < 0 || cell.Missing(r.rec.cells[i].Text) {
+		return nil
+	}
+	return t.checkZone(example{place{r.source, r.rec.line}, split.Trim(r.rec.cells[i].Text)})
 }
 
 // failed reports whether no timestamp could be read. If they are joined from numbers it is enough that

@@ -61,7 +61,7 @@ func (r *rules) joinAfterTime(t *table) error {
 	e := t.time.seen()
 	first := link{t.time, partInstant, likely}
 	switch {
-	case e.isDateOnly() || e.largely(e.midnights):
+	case e.isDateOnly(), e.largely(e.midnights), t.time.hasWord(partDate) && e.counts.endsAreMidnights(e.epochUnit()):
 		first.part = partDate
 	case e.times == 0:
 		return nil // a count from 1970 is whole
@@ -74,7 +74,7 @@ func (r *rules) joinAfterTime(t *table) error {
 		r.noteClockLeftOut(t)
 		return nil
 	}
-	if !e.isDateOnly() { // it has times of day, and so may be whole without the others
+	if !e.isDateOnly() { // it may have times of day, and so be whole without the others
 		ch[1].odds = possible
 	}
 	return r.joinChain(t, ch)
@@ -132,19 +132,16 @@ func (r *rules) joinChain(t *table, ch chain) error {
 		return fmt.Errorf("columns %s and %s may be the time, and no day is found: name all its columns, as in --timestamp %s, or use --timestamp %s",
 			quote(ch[0].source), quote(ch[1].source), listFlag(columns...), NoTimestamp)
 	}
-	i := slices.IndexFunc(ch, func(l link) bool { return l.odds == possible || l.part == partDayOfYear })
+	i := slices.IndexFunc(ch, func(l link) bool { return l.odds == possible })
 	if i < 0 {
 		r.note("columns %s are joined into the timestamp (see --timestamp)", listFlag(columns...))
 		return r.join(t, columns)
 	}
-	with, without := listFlag(columns...), NoTimestamp
-	if ch[1].part == partDayOfYear {
-		with += " and a --time-format such as '%Y %j'"
-	}
+	without := NoTimestamp
 	if ch[:i].hasDay() {
 		without = listFlag(columns[:i]...)
 	}
-	return unsureOfPart(ch[i].column, with, without)
+	return unsureOfPart(ch[i].column, listFlag(columns...), without)
 }
 
 // unsureOfPart is given the arguments of --timestamp that take the column in and leave it out.

@@ -53,18 +53,19 @@ func (r *rules) checkSpelling(c *column, designated bool) error {
 		return fmt.Errorf("%v: %v in column %s %s", x.at, x, quote(c.source), doubt)
 	}
 	monthFirst := e.orders[cell.MonthFirst]*100 > e.times || designated && r.orderGiven && r.DateOrder == cell.MonthFirst
+	yearMayBeFirst := designated && !r.orderGiven && !e.shortYears.yearIsLast
 	switch {
 	case c.strict:
 	case e.eitherDate != nil && r.DateOrder == cell.NoOrder:
 		return refuse(e.eitherDate, "may have the day or the month first: say which with --date-order dmy or mdy")
 	case e.byPoints*100 > e.times && monthFirst:
 		return refuse(e.first, "may have the month first, which is unusual with points: give the form with --time-format, such as '%m.%d.%Y %H:%M'")
-	case designated && e.shortYears.ofYear > e.shortYears.others && !r.orderGiven:
+	case yearMayBeFirst && e.shortYears.ofYear > e.shortYears.others:
 		return refuse(e.first, "may start with its year: if so give --time-format, such as '%y/%m/%d %H:%M', and if not, --date-order dmy or mdy")
 	case e.spans.changes > 0 && e.spans.count*10 >= e.times*9:
 		return refuse(e.first, "seems to be a span of time, not a time with an offset: "+
 			"take its start with a --time-format such as '%F %R%*', or confirm the offset with one such as '%F %R%z'")
-	case designated && e.shortYears.last != 0 && e.shortYears.others == 0 && !r.orderGiven:
+	case yearMayBeFirst && e.shortYears.last != 0 && e.shortYears.others == 0:
 		r.note("%v in column %s is read as a time in %d; if it starts with its year, give --time-format", e.first, quote(c.source), e.firstYear())
 	}
 	return nil
@@ -83,16 +84,22 @@ func (r *rules) inferJoinedTime(t *table) error {
 	first := j.columns[0]
 	if j.inParts() || r.TimeFormat != nil {
 		first.format, first.strict = r.TimeFormat, r.TimeFormat != nil
-		r.readInZone(first, true)
+		if !j.startsWithOffset() {
+			r.readInZone(first, true)
+		}
 	} else if err := r.inferTime(t, first); err != nil {
 		return err
+	}
+	if first.epoch != 0 && first.seen().times == 0 && j.hasClock() {
+		first.format = cell.CountFormat(first.epoch.digits())
+		r.readInZone(first, true)
 	}
 	nanos := false
 	for _, c := range j.columns {
 		if x := c.seen().abbreviated; x != nil && r.Zone == nil {
 			return fmt.Errorf("%v: %v in column %s has an abbreviation that may mean several zones: name one with --timezone", x.at, x, quote(c.source))
 		}
-		nanos = nanos || c.seen().subMicro || c.seen().scale > 6 && c.seen().formatted == 0 && c.seen().whole > 1
+		nanos = nanos || c.seen().subMicro
 	}
 	first.inferred = timestampType(nanos)
 	return nil

@@ -122,6 +122,16 @@ func (c *column) hintsAt(p part) bool {
 
 func (c *column) isNamedAsUnit() bool { return slices.Contains(unitNames, plainName(c.source)) }
 
+// isMeasurement reports whether the column is named as a quantity and then its unit, as rain_mm and duration_ms
+// are. The words before the unit may not name the part, or all come from the column before, as in obs_hour and obs_min.
+func (c *column) isMeasurement(p part, before *column) bool {
+	all := words(c.source)
+	isQuantity := func(word string) bool {
+		return !slices.Contains(partNames[p], word) && !slices.Contains(words(before.source), word)
+	}
+	return slices.ContainsFunc(all, isQuantity) && slices.Contains(unitNames, all[len(all)-1])
+}
+
 // stem returns what a name says besides date or time, which trade_date and trade_time have in common.
 func (c *column) stem() string {
 	return strings.Join(slices.DeleteFunc(words(c.source), func(word string) bool {

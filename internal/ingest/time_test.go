@@ -44,6 +44,7 @@ func TestJoinedTimes(t *testing.T) {
 		{text: "date,timestamp,v\n2021-06-18,15:05:00+02:00,1", want: at},
 		{text: "date,hour,minute,v\n2021-06-18,13,5,1", want: at},
 		{text: "date,hh,mm,v\n2021-06-18,13,5,1", want: at},
+		{text: "Date,Hour (hh),Minute (mm),v\n2021-06-18,13,5,1", want: at},
 		{text: "date,hh,mm,v\n2021-06-18,13,5,1", timestamp: "mm,hh,date", want: at},
 		{text: "day,hh,mm,v\n2021-06-18,13,5,1", want: at},
 		{text: "year,month,day,hour,minutes,seconds,v\n2021,6,18,13,5,7,1", want: "2021-06-18T13:05:07"},
@@ -69,6 +70,13 @@ func TestJoinedTimes(t *testing.T) {
 		{text: "Day,Month,Year,v\n5,6,2021,1", timestamp: "Day,Month,Year", want: "2021-06-05T00:00:00"},
 		{text: "\"a,b\",v\n2021-06-18 13:05,1", timestamp: "a,b", want: at},
 		{text: "year,doy,hm,v\n2021,169,1305,1", timestamp: "year,doy,hm", format: "%Y %j %H%M", want: at},
+		{text: "year,doy,hhmm,v\n2021,169,1305,1\n2021,5,30,1", timestamp: "year,doy,hhmm", want: at + " 2021-01-05T00:30:00"},
+		{text: "YEAR,DOY,HR,v\n2021,169,13,1", want: "2021-06-18T13:00:00"},
+		{text: "date,hour,v\n44365,13,1\n44365,1,1", format: "excel", want: "2021-06-18T13:00:00 2021-06-18T01:00:00"},
+		{text: "date,time,v\n44365,1305,1", timestamp: "date,time", format: "excel", want: at},
+		{text: "date,time,v\n2021-06-18 (Fri),13:05,1", format: "%F%*", want: at},
+		{text: "date,time,v\n20210618,130500000000001,1", timestamp: "date,time", format: "%Y%m%d %H%M%S%f", want: at + ".000000001"},
+		{text: "date,time,v\n20210618,130500.000000001,1", timestamp: "date,time", want: at + ".000000001"},
 		{text: "date,time,v\n210618,13:05,1", format: "%y%m%d", want: at},
 		{text: "date,time,v\n44365,0.545138888888889,1", timestamp: "date,time", format: "excel", want: at},
 	} {
@@ -94,6 +102,12 @@ func TestWhatIsNotJoined(t *testing.T) {
 		"date,hour,mm\n2021-06-18,13,0.2":                   "2021-06-18T13:00:00",
 		"time,ms\n2021-06-18 13:05:00.5,12":                 "2021-06-18T13:05:00.5",
 		"time,host,ms\n2021-06-18 13:05:00,a,12":            "2021-06-18T13:05:00",
+		"time,duration_ms\n2021-06-18T13:05:00Z,12":         "2021-06-18T13:05:00",
+		"time,response_time_ms\n2021-06-18T13:05:00Z,12":    "2021-06-18T13:05:00",
+		"date,time,Ping (ms)\n2021-06-18,13:05:00,12":       "2021-06-18T13:05:00",
+		"date,hour,rain_mm\n2021-06-18,13,0":                "2021-06-18T13:00:00",
+		"year,month,day,hour,temp_min\n2021,6,18,13,12":     "2021-06-18T13:00:00",
+		"date,time\n1624021500,15:05":                       "2021-06-18T13:05:00",
 		"sold,year,month,day\n2021-06-18,2021,6,18":         "2021-06-18T00:00:00",
 	} {
 		res := read(t, file(t, text), ingest.Options{})
@@ -114,6 +128,12 @@ func TestTimesThatAreRefused(t *testing.T) {
 		"date,time\n2021-06-18,120\n2021-06-18,95":             "--timestamp date,time",
 		"date,time\n2021-06-18,9.58":                           "--timestamp date,time",
 		"year,month,day,installed\n2021,6,18,2010-01-01":       "--timestamp year,month,day, or --timestamp installed",
+		"year,doy\n2021,366":                                   "is not a time that can be read",
+		"period,v\n2021-06-18T13,1":                            `column "period"`,
+		"run,v\n20210618_130500,1":                             `column "run"`,
+		"month,v\n2021-06,1":                                   `column "month"`,
+		`{"meta":{"ts":1624000000},"v":1}`:                     "--timestamp meta.NAME",
+		`{"hourly":{"time":["2021-06-18"]}}`:                   `nested in column "hourly"`,
 		"timestamp,v\nNA,1":                                    "holds no times",
 		"year,month,nth\n2021,6,18":                            "--timestamp year,month",
 		"year,month,day\n21,6,18":                              "--time-format",
@@ -149,7 +169,11 @@ func TestTimesThatAreRefused(t *testing.T) {
 		assert.ErrorContains(t, read(t, file(t, text), ingest.Options{}).err, want, text)
 		assert.NotEmpty(t, read(t, file(t, text), ingest.Options{Timestamp: ingest.NoTimestamp}).clean(t), text)
 	}
-	assert.ErrorContains(t, read(t, file(t, "year,doy\n2021,5"), ingest.Options{Timestamp: "year,doy"}).err, "%Y %j")
+	for text, format := range map[string]string{"year,month,day\n21,6,18": "%y", "date,hour\n44365,13.5": "excel"} {
+		header, _, _ := strings.Cut(text, "\n")
+		opts := ingest.Options{Timestamp: header, TimeFormat: timeFormat(t, format)}
+		assert.ErrorContains(t, read(t, file(t, text), opts).err, "with a space between columns", text)
+	}
 	assert.ErrorContains(t, read(t, file(t, "ts\n2021-06-18"), ingest.Options{TimeFormat: timeFormat(t, "%d.%m.%Y")}).err, "fits 0 of the 1 values")
 }
 
@@ -162,18 +186,40 @@ func TestZoneInAColumnOfItsOwn(t *testing.T) {
 		"time,v,time_zone\n2021-06-18 13:05,1,Europe/Rome":   true,
 		"time,v,home\n2021-06-18 13:05,1,Europe/Rome":        false,
 		"time,utc_offset\n2021-06-18 13:05,-5":               true,
+		"date,timezone\n2021-06-18,Asia/Tokyo":               false,
+		"time,offset\n2021-06-18 13:05,+0200":                true,
+		"Time (CET),v\n2021-06-18 13:05,1":                   true,
+		"Date,Time GMT-05:00\n2021-06-18,13:05":              true,
+		"Time GMT+00:00,v (EST)\n2021-06-18 13:05,1":         false,
+		"TEST_TIME_LAST,v\n2021-06-18 13:05,1":               false,
 		"time,timezone\n2021-06-18 13:05,UTC":                false,
 		"time,timezone\n2021-06-18T13:05:00Z,Asia/Tokyo":     false,
 		"time,zone\n2021-06-18 13:05,EST":                    false,
 		"time,offset\n2021-06-18 13:05,-5":                   false,
 	} {
 		if err := read(t, file(t, text), ingest.Options{}).err; refused {
-			assert.ErrorContains(t, err, "may be the zone of the timestamp", text)
+			assert.ErrorContains(t, err, "the zone of the timestamp", text)
 			assert.Len(t, read(t, file(t, text), ingest.Options{Zone: time.UTC}).clean(t), 1, text)
 		} else {
 			assert.NoError(t, err, text)
 		}
 	}
+}
+
+func TestZoneThatStartsAsUTC(t *testing.T) {
+	twoRows := func(winter, summer string) string {
+		return "time,tz\n2021-03-27 13:05:00," + winter + "\n2021-03-28 13:05:00," + summer
+	}
+	for winter, summer := range map[string]string{"GMT": "BST", "0": "1", "+00:00": "+01:00"} {
+		assert.ErrorContains(t, read(t, file(t, twoRows(winter, summer)), ingest.Options{}).err, `line 3: "`+summer+`" in column "tz" may be the zone`)
+		assert.Len(t, read(t, file(t, twoRows(winter, "NA")), ingest.Options{}).clean(t), 2)
+	}
+
+	text := twoRows("+01:00", "+02:00")
+	assert.ErrorContains(t, read(t, file(t, text), ingest.Options{}).err, "--timestamp time,tz and a --time-format such as '%F %T %z'")
+	res := read(t, file(t, text), ingest.Options{Timestamp: "time,tz", TimeFormat: timeFormat(t, "%F %T %z")})
+	assert.Equal(t, "2021-03-27T12:05:00 2021-03-28T11:05:00", res.times())
+	assert.NotContains(t, res.allNotes(), "read as UTC")
 }
 
 func TestColumnsThatAreNoTime(t *testing.T) {
@@ -329,6 +375,8 @@ func TestTimesThatOnlySeemReadable(t *testing.T) {
 		"time\n18JUN21:13:05":                                  "2021-06-18T13:05:00",
 		"time\nJun 18 21 13:05":                                "2021-06-18T13:05:00",
 		"time\n2021-06-18 04:00-05:00\n2021-06-19 04:00-05:00": "2021-06-18T09:00:00 2021-06-19T09:00:00",
+		"time\n12/31/19\n12/31/20":                             "2019-12-31T00:00:00 2020-12-31T00:00:00",
+		"time\n31.12.98\n31.12.99":                             "1998-12-31T00:00:00 1999-12-31T00:00:00",
 		"time\n06.13.2021\n06.14.2021":                         "2021-06-13T00:00:00 2021-06-14T00:00:00",
 	} {
 		assert.Equal(t, want, read(t, file(t, text), ingest.Options{}).times(), text)
@@ -410,8 +458,10 @@ func TestTimeOfDayIsNotLeftOut(t *testing.T) {
 		{"obs_year,obs_month,obs_day,obs_hour\n2021,6,18,13", "obs_year,obs_month,obs_day,obs_hour", ""},
 		{"month,day,year,hours\n6,18,2021,13", "year,month,day,hours", ""},
 		{"date,id,obs_time\n20210618,a,1300\n20210618,a,1400", "date,obs_time", ""},
+		{"obs_date,obs_hr,obs_min\n2021-06-18,13,0\n2021-06-18,13,5", "obs_date,obs_hr,obs_min", ""},
+		{`{"date":1623974400000,"time":"13:00:00"}`, "date,time", ""},
 		{"Y,M,D,H\n2021,6,18,13", "Y,M,D,H", ""},
-		{"YEAR,DOY,HR\n2021,169,13", "YEAR,DOY,HR", "%Y %j %H"},
+		{"year,day,hour\n2021,169,13", "year,day,hour", ""},
 	} {
 		name := c.text[:min(len(c.text), 60)]
 		assert.ErrorContains(t, read(t, file(t, c.text), ingest.Options{}).err, "--timestamp "+c.timestamp, name)
@@ -455,4 +505,21 @@ func TestMeasurementsAfterADateAreNoTimeOfDay(t *testing.T) {
 func TestOtherTimesMayBeFarAhead(t *testing.T) {
 	res := read(t, file(t, "ts,expires\n2024-01-01,4102444800"), ingest.Options{Types: map[string]qwp.Type{"expires": qwp.TypeTimestamp}})
 	assert.Equal(t, []string{"expires=2100-01-01T00:00:00.000000Z @2024-01-01"}, res.lines())
+}
+
+func TestTwoColumnsForOnePart(t *testing.T) {
+	for _, text := range []string{
+		"year,month,day,dayofmonth\n2021,6,5,18",
+		"year,month,tag,day\n2021,6,3,18",
+		"year,mm,month,day\n2021,3,6,18",
+		"mm,YYYY,MM,DD\n3,2021,6,18",
+	} {
+		assert.ErrorContains(t, read(t, file(t, text), ingest.Options{}).err, "may be a part of the time", text)
+	}
+	assert.Equal(t, "2021-06-18T13:05:00", read(t, file(t, "DD,MM,YYYY,hh,mm\n18,6,2021,13,5"), ingest.Options{}).times())
+}
+
+func TestWholeCountIsNotReadInAZone(t *testing.T) {
+	res := read(t, file(t, "ts,ms\n1624000000,5"), ingest.Options{Timestamp: "ts,ms", Zone: zone(t, "Asia/Tokyo")})
+	assert.ErrorContains(t, res.err, "is not a time that can be read")
 }
