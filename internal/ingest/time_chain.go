@@ -72,7 +72,7 @@ func (r *rules) joinAfterTime(t *table) error {
 	}
 	if len(ch) == 1 {
 		r.noteClockLeftOut(t)
-		return nil
+		return r.refuseFullerTime(t)
 	}
 	if !e.isDateOnly() { // it may have times of day, and so be whole without the others
 		ch[1].odds = possible

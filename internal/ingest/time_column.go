@@ -112,8 +112,25 @@ func (r *rules) likeliestTime(t *table) (*column, error) {
 	case 1:
 		return best[0], nil
 	}
-	return nil, fmt.Errorf("both %s and %s could be the timestamp: say which with --timestamp",
-		quote(best[0].source), quote(best[1].source))
+	return nil, eitherColumn(best[0], best[1])
+}
+
+func eitherColumn(a, b *column) error {
+	return fmt.Errorf("both %s and %s could be the timestamp: say which with --timestamp", quote(a.source), quote(b.source))
+}
+
+// refuseFullerTime refuses to put several rows on the midnight of t.time, if another column has that day with a time.
+func (r *rules) refuseFullerTime(t *table) error {
+	date := t.time.seen()
+	if !date.isDateOnly() || !date.repeatsDays() {
+		return nil
+	}
+	for _, c := range t.columns {
+		if e := c.seen(); !e.isDateOnly() && e.firstDay() == date.firstDay() && r.timeRank(t, c) > 0 {
+			return eitherColumn(t.time, c)
+		}
+	}
+	return nil
 }
 
 // timeRank returns the rank of a column as the timestamp, or 0 if it is no candidate. Under a

@@ -6,11 +6,10 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/qferry/qferry/internal/ingest/cell"
 )
-
-const secondsPerYear = 365.25 * 24 * 3600
 
 // A calendarForm is a way to write a date and a time as one run of digits.
 type calendarForm struct {
@@ -139,7 +138,7 @@ func (r *countRange) admit(digits string, number int64, unit EpochUnit) bool {
 	if r.most == 0 || unit > Millis { // no usual form is as long as a count of microseconds
 		return true
 	}
-	year := int64(secondsPerYear)
+	year := int64(365 * 24 * 3600)
 	if unit == Millis {
 		year *= 1000
 	}
@@ -231,8 +230,10 @@ func (e *evidence) doubtOfEpoch() string {
 	return ""
 }
 
-// firstYear returns about the year of the column's first value, or 0 if that is no time.
-func (e *evidence) firstYear() int {
+func (e *evidence) firstYear() int { return e.firstDay() / 10000 }
+
+// firstDay returns the date of the column's first value as a number such as 20240425, or 0 if that is no time.
+func (e *evidence) firstDay() int {
 	var (
 		t cell.Time
 		n cell.Number
@@ -241,10 +242,11 @@ func (e *evidence) firstYear() int {
 	switch {
 	case e.first == nil:
 	case t.Parse(e.first.text), fit != nil && fit.form.parse(&t, e.first.text):
-		return t.Year()
+		return t.Day()
 	case n.Parse(e.first.text) && likelyUnit(&n) != 0:
 		count, _ := n.Float(64)
-		return 1970 + int(count/math.Pow10(likelyUnit(&n).digits())/secondsPerYear)
+		year, month, day := time.Unix(int64(count/math.Pow10(likelyUnit(&n).digits())), 0).UTC().Date()
+		return year*10000 + int(month)*100 + day
 	}
 	return 0
 }

@@ -493,6 +493,15 @@ func TestPartOrMeasurement(t *testing.T) {
 	}
 }
 
+func TestDateBesideAFullerTime(t *testing.T) {
+	for _, fuller := range []string{"2021-06-18 13:05:00", "1624021500000"} {
+		res := read(t, file(t, "date,event_timestamp\n"+strings.Repeat("2021-06-18,"+fuller+"\n", 2)), ingest.Options{})
+		assert.ErrorContains(t, res.err, `both "date" and "event_timestamp" could be the timestamp`)
+	}
+	res := read(t, file(t, "date,updated_at\n"+strings.Repeat("2021-06-18,2021-07-01 13:05:00\n", 2)), ingest.Options{})
+	assert.Equal(t, "2021-06-18T00:00:00 2021-06-18T00:00:00", res.times())
+}
+
 func TestMeasurementsAfterADateAreNoTimeOfDay(t *testing.T) {
 	for _, text := range []string{
 		"date,cost_per_hour\n2021-06-18,14\n2021-06-18,15",
