@@ -87,7 +87,7 @@ func (c *Config) sections() []section {
 			{"retry_timeout", "", millis(&c.RetryTimeout, 0), "Has no effect: a running sender retries for ever."},
 			{"compression", "", compression{&c.Gzip},
 				"`gzip` compresses requests, if the server takes that (QuestDB 9.1). Other values are for query clients, and are ignored."},
-			{"gzip", "", onOff(&c.Gzip), "`on` is `compression=gzip`."},
+			{"gzip", "", onOff(&c.Gzip), "`on` is `compression=gzip`. If both keys are given, this one counts."},
 		}},
 		{"Batching", []key{
 			{"auto_flush", "on", onOff(&c.AutoFlush), "`off` turns off all three triggers."},

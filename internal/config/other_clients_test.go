@@ -22,7 +22,15 @@ func TestHTTPSchemesAndKeys(t *testing.T) {
 	c = parse(t, "http::addr=db;protocol_version=auto;compression=zstd;compression=")
 	require.True(t, c.HTTP)
 	require.False(t, c.TLS || c.Gzip)
-	require.True(t, parse(t, "http::addr=db;gzip=on;compression=raw").Gzip)
+}
+
+func TestGzipWinsOverCompressionWhereverItStands(t *testing.T) {
+	for keys, want := range map[string]bool{
+		"gzip=on;compression=raw": true, "compression=raw;gzip=on": true,
+		"gzip=off;compression=gzip": false, "compression=gzip;gzip=off": false,
+	} {
+		require.Equal(t, want, parse(t, "http::addr=db;"+keys).Gzip, keys)
+	}
 }
 
 func TestPoliciesOfTheOfficialClients(t *testing.T) {

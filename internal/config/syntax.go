@@ -39,7 +39,9 @@ func (c *Config) read(conf string, skip func(name string) bool) (given map[strin
 			return nil, unknownKey(name, at, keys)
 		case i < 0 || skip(name):
 		case name == "compression": // a query client's too, so it is never an error
-			_ = keys[i].value.set(text)
+			if !given["gzip"] { // which wins, wherever it stands
+				_ = keys[i].value.set(text)
+			}
 		case text == "":
 			return nil, fmt.Errorf("%s: the value is empty", name)
 		case given[keys[i].name()] && name != "addr":
