@@ -21,13 +21,24 @@ func (c *conn) negotiate(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// No settings may mean an old server, or a proxy with no server behind it. A write that passes
+	// shows a server, which may have come back only just now. So the settings are read again.
+	tried := s.absent()
+	if tried {
+		if err := c.tryWrite(ctx); err != nil {
+			return err
+		}
+		s, err = c.readSettings(ctx)
+		if err != nil {
+			return err
+		}
+	}
 	dialect, err := s.dialect(opts.Version)
 	if err != nil {
 		return err
 	}
-	// Anyone may read the settings, so they prove nothing about credentials. And
-	// their absence may mean an old server, or a proxy with no server behind it.
-	if s.absent() || c.client.authorization != "" || opts.Gzip {
+	// Anyone may read the settings, so they prove nothing about credentials.
+	if !tried && (c.client.authorization != "" || opts.Gzip) {
 		if err := c.tryWrite(ctx); err != nil {
 			return err
 		}

@@ -46,6 +46,7 @@ func TestPassingFaultDoesNotMakeTheServerSeemOld(t *testing.T) {
 		keys      string
 		fault     http.HandlerFunc
 		writesToo bool // meet the fault, and not only the settings
+		once      bool // the fault is over by the next request
 	}{
 		"settings cut off after the head": {fault: func(w http.ResponseWriter, _ *http.Request) {
 			_ = http.NewResponseController(w).Flush()
@@ -56,6 +57,9 @@ func TestPassingFaultDoesNotMakeTheServerSeemOld(t *testing.T) {
 		}},
 		"rate limit":      {keys: "protocol_version=2;", fault: status(http.StatusTooManyRequests)},
 		"request timeout": {keys: "protocol_version=2;", fault: status(http.StatusRequestTimeout)},
+		"one 404":         {once: true, fault: status(http.StatusNotFound)},
+		"one empty page":  {once: true, fault: status(http.StatusOK)},
+		"one 403":         {once: true, keys: "protocol_version=2;", fault: status(http.StatusForbidden)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -64,6 +68,7 @@ func TestPassingFaultDoesNotMakeTheServerSeemOld(t *testing.T) {
 				addr := gateway(r, func(w http.ResponseWriter, req *http.Request) bool {
 					faulty := !mended.Load() && (c.writesToo || req.URL.Path == "/settings")
 					if faulty {
+						mended.CompareAndSwap(false, c.once)
 						c.fault(w, req)
 					}
 					return faulty
@@ -79,6 +84,35 @@ func TestPassingFaultDoesNotMakeTheServerSeemOld(t *testing.T) {
 				require.NoError(t, s.Drain(r.Ctx))
 				require.Equal(t, 1, r.RowCount("newer"))
 			})
+		})
+	}
+}
+
+func TestServerWhoseSettingsAreBlockedIsWrittenTo(t *testing.T) {
+	for keys, c := range map[string]struct {
+		status int
+		arrays bool
+	}{
+		"":                    {http.StatusNotFound, false},
+		"protocol_version=2;": {http.StatusForbidden, true},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			r := rig.InMemory(t)
+			addr := gateway(r, func(w http.ResponseWriter, req *http.Request) bool {
+				blocked := req.URL.Path == "/settings"
+				if blocked {
+					w.WriteHeader(c.status)
+				}
+				return blocked
+			})
+			s, err := sender.Connect(r.Ctx, "http::addr="+addr+";"+keys, r.Options()...)
+			require.NoError(t, err)
+			defer s.Close(r.Ctx)
+
+			err = s.Table("newer").Float64Array1DColumn("a", []float64{1}).AtNow(r.Ctx)
+			require.Equal(t, c.arrays, err == nil, "%q: %v", keys, err)
+			require.NoError(t, r.Publish(s, 0, 2).Wait(r.Ctx))
+			require.Equal(t, rig.Range(0, 2), r.IDs())
 		})
 	}
 }
