@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,34 +14,42 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/qferry/qferry/internal/memnet"
 	"github.com/qferry/qferry/internal/relay"
+	"github.com/qferry/qferry/internal/test/crashfs"
 	"github.com/qferry/qferry/internal/test/rig"
 	"github.com/qferry/qferry/qwptest"
 	"github.com/qferry/qferry/sender"
 )
 
-// A scene is a relay on loopback, in front of a server.
+// A scene is a relay in front of a server, on loopback or in a bubble.
 type scene struct {
 	t      testing.TB
 	ctx    context.Context
 	server *qwptest.Server
 	relay  *relay.Relay
 	addr   string
+	dial   dialFunc
+	client *http.Client
+	disk   *crashfs.FS // in a bubble
 	// stop ends Serve, and waits for it.
 	stop func()
 }
+
+type dialFunc = func(ctx context.Context, network, addr string) (net.Conn, error)
 
 func defaults() relay.Options {
 	return relay.Options{MaxBody: 8 << 20, MaxLine: 1 << 20, MaxRequests: 64, ReadTimeout: time.Minute, Logger: slog.New(slog.DiscardHandler)}
 }
 
-func newServer(t *testing.T) *qwptest.Server {
-	server, err := qwptest.Start()
+func newServer(t *testing.T, opts ...qwptest.Option) *qwptest.Server {
+	server, err := qwptest.Start(opts...)
 	require.NoError(t, err)
 	t.Cleanup(server.Stop)
 	return server
@@ -67,19 +76,41 @@ func startWith(t *testing.T, o relay.Options) *scene {
 	return s
 }
 
+// start starts a relay on loopback.
 func start(t testing.TB, conf string, o relay.Options, opts ...sender.Option) *scene {
+	l, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	return serve(t, l, nil, new(net.Dialer).DialContext, conf, o, opts...)
+}
+
+// inBubble runs a test in fake time, with the network and the disk in memory. The relay
+// forwards over ws::.
+func inBubble(t *testing.T, o relay.Options, test func(t *testing.T, s *scene)) {
+	synctest.Test(t, func(t *testing.T) {
+		network, disk := memnet.New(), crashfs.New()
+		server := newServer(t, qwptest.WithListener(network.Listen))
+		l, err := network.Listen("127.0.0.1:0")
+		require.NoError(t, err)
+		s := serve(t, l, nil, network.Dial, server.Conf()+"sf_dir=/sf;", o, rig.OnDisk(disk), sender.WithDialer(network.Dial))
+		s.server, s.disk = server, disk
+		test(t, s)
+	})
+}
+
+// serve opens a relay that answers on l, which dial can reach, with TLS unless secure is nil.
+func serve(t testing.TB, l net.Listener, secure *tls.Config, dial dialFunc, conf string, o relay.Options, opts ...sender.Option) *scene {
 	ctx := rig.Context(t)
 	r, err := relay.Open(ctx, conf+"reconnect_max_backoff_millis=50;close_flush_timeout_millis=0;", o, opts...)
-	require.NoError(t, err)
-	l, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	serving, cancel := context.WithCancel(ctx)
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		assert.NoError(t, r.Serve(serving, l, nil))
+		assert.NoError(t, r.Serve(serving, l, secure))
 	}()
-	s := &scene{t: t, ctx: ctx, relay: r, addr: l.Addr().String()}
+	s := &scene{t: t, ctx: ctx, relay: r, addr: l.Addr().String(), dial: dial}
+	// The client keeps no connection, so each request also shows that none is needed for order.
+	s.client = &http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
 	s.stop = func() {
 		cancel()
 		<-done
@@ -113,9 +144,6 @@ func read(t testing.TB, resp *http.Response) answer {
 	return a
 }
 
-// client keeps no connection, so each request also shows that none is needed for order.
-var client = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
-
 // send makes a request. headers are pairs of a name and a value. It may be called from any goroutine.
 func (s *scene) send(method, path string, body io.Reader, headers ...string) answer {
 	req, err := http.NewRequestWithContext(s.ctx, method, "http://"+s.addr+path, body)
@@ -125,7 +153,7 @@ func (s *scene) send(method, path string, body io.Reader, headers ...string) ans
 	for i := 0; i < len(headers); i += 2 {
 		req.Header.Set(headers[i], headers[i+1])
 	}
-	resp, err := client.Do(req)
+	resp, err := s.client.Do(req)
 	if !assert.NoError(s.t, err) {
 		return answer{}
 	}

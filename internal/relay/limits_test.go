@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -53,20 +54,25 @@ func TestRequestsOverALimitOrDamagedStoreNothing(t *testing.T) {
 	require.Equal(t, rig.Range(0, 500), s.ids())
 }
 
-// A slowClient has sent all of a request but its last byte.
+// A slowClient makes a request piece by piece.
 type slowClient struct {
 	*scene
-	conn    *net.TCPConn
+	conn    net.Conn
 	answers *bufio.Reader
-	last    string
+	last    string // what sendMost has left unsent
 }
 
-// sendMost returns once the relay has begun to read the body.
-func (s *scene) sendMost(text string) *slowClient {
-	conn, err := new(net.Dialer).DialContext(s.ctx, "tcp", s.addr)
+func (s *scene) connect() *slowClient {
+	conn, err := s.dial(s.ctx, "tcp", s.addr)
 	require.NoError(s.t, err)
 	s.t.Cleanup(func() { _ = conn.Close() })
-	c := &slowClient{s, conn.(*net.TCPConn), bufio.NewReader(conn), text[len(text)-1:]}
+	return &slowClient{scene: s, conn: conn, answers: bufio.NewReader(conn)}
+}
+
+// sendMost sends all of a request but its last byte. It returns once the relay has begun to read the body.
+func (s *scene) sendMost(text string) *slowClient {
+	c := s.connect()
+	c.last = text[len(text)-1:]
 	c.write(fmt.Sprintf("POST /write HTTP/1.1\r\nHost: relay\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n", len(text)))
 	require.Equal(s.t, http.StatusContinue, c.answer().status)
 	c.write(text[:len(text)-1])
@@ -76,6 +82,18 @@ func (s *scene) sendMost(text string) *slowClient {
 func (c *slowClient) write(text string) {
 	_, err := io.WriteString(c.conn, text)
 	require.NoError(c.t, err)
+}
+
+func (c *slowClient) stopSending() {
+	require.NoError(c.t, c.conn.(interface{ CloseWrite() error }).CloseWrite())
+}
+
+// awaitHangUp returns how long the relay takes to close the connection.
+func (c *slowClient) awaitHangUp() time.Duration {
+	began := time.Now()
+	_, err := io.Copy(io.Discard, c.answers)
+	require.NoError(c.t, err)
+	return time.Since(began)
 }
 
 func (c *slowClient) answer() answer {
@@ -105,49 +123,60 @@ func TestSlowClientHoldsUpNoOtherButTakesATurn(t *testing.T) {
 }
 
 func TestClientThatStallsOrLeavesStoresNothing(t *testing.T) {
-	t.Parallel()
-	o := defaults()
-	o.ReadTimeout = time.Second
-	s := startWith(t, o)
-	stalled, gone := s.sendMost(lines(0, 9, 0)), s.sendMost(lines(0, 9, 0))
-	require.NoError(t, gone.conn.CloseWrite())
-	require.Equal(t, http.StatusBadRequest, gone.answer().status)
-	require.Equal(t, http.StatusRequestTimeout, stalled.answer().status)
-	require.Zero(t, s.relay.Stats().RowsPublished)
+	inBubble(t, defaults(), func(t *testing.T, s *scene) {
+		began := time.Now()
+		stalled, gone := s.sendMost(lines(0, 9, 0)), s.sendMost(lines(0, 9, 0))
+		gone.stopSending()
+		require.Equal(t, http.StatusBadRequest, gone.answer().status)
+		require.Equal(t, http.StatusRequestTimeout, stalled.answer().status)
+		require.Equal(t, defaults().ReadTimeout, time.Since(began))
+		require.Zero(t, s.relay.Stats().RowsPublished)
+	})
+}
+
+func TestHeadersAndIdleConnectionsAreLimited(t *testing.T) {
+	inBubble(t, defaults(), func(t *testing.T, s *scene) {
+		stalled := s.connect()
+		stalled.write("POST /write HTTP/1.1\r\n")
+		require.Equal(t, 10*time.Second, stalled.awaitHangUp())
+
+		idle := s.sendMost(lines(0, 1, 0))
+		require.Equal(t, http.StatusNoContent, idle.finish().status)
+		require.Equal(t, 2*time.Minute, idle.awaitHangUp())
+
+		s.mustPost("", "X-Long", strings.Repeat("x", 15<<10))
+		require.Equal(t, http.StatusRequestHeaderFieldsTooLarge, s.post("", "X-Long", strings.Repeat("x", 32<<10)).status)
+	})
 }
 
 func TestBodiesShareABoundedMemory(t *testing.T) {
-	t.Parallel()
-	s := startWith(t, defaults()) // which gives them 16 MiB
-	text := lines(0, 70, 100<<10)
-	slow := []*slowClient{s.sendMost(text), s.sendMost(text)}
-	// Those two are read as their bytes arrive. A bad line keeps the third from being stored meanwhile.
-	third := lines(0, 40, 100<<10) + "bad"
-	require.Eventually(t, func() bool {
-		a := s.post(third)
-		return a.status == http.StatusServiceUnavailable && strings.Contains(a.Message, "too many large requests")
-	}, time.Minute, time.Millisecond)
-	for _, c := range slow {
-		require.Equal(t, http.StatusNoContent, c.finish().status)
-	}
-	s.mustPost(text)
+	inBubble(t, defaults(), func(t *testing.T, s *scene) { // which gives them 16 MiB
+		text := lines(0, 70, 100<<10)
+		slow := []*slowClient{s.sendMost(text), s.sendMost(text)}
+		synctest.Wait()
+		began := time.Now()
+		a := s.post(lines(0, 40, 100<<10))
+		require.Equal(t, http.StatusServiceUnavailable, a.status)
+		require.Contains(t, a.Message, "too many large requests")
+		require.Equal(t, 3*time.Second, time.Since(began))
+		for _, c := range slow {
+			require.Equal(t, http.StatusNoContent, c.finish().status)
+		}
+		s.mustPost(text)
+	})
 }
 
-func TestRequestUnderWayIsFinishedBeforeTheRelayStops(t *testing.T) {
-	s := startWith(t, defaults())
-	slow := s.sendMost(lines(0, 3, 0))
-	stopped := make(chan struct{})
-	go func() {
-		defer close(stopped)
-		s.stop()
-	}()
-	require.Eventually(t, func() bool {
-		conn, err := new(net.Dialer).DialContext(s.ctx, "tcp", s.addr)
-		return err != nil || conn.Close() != nil
-	}, time.Minute, time.Millisecond)
-	require.Equal(t, http.StatusNoContent, slow.finish().status)
-	<-stopped
-	require.Equal(t, rig.Range(0, 3), s.ids())
+func TestRequestsUnderWayGetTenSecondsWhenTheRelayStops(t *testing.T) {
+	inBubble(t, defaults(), func(t *testing.T, s *scene) {
+		slow, stalled := s.sendMost(lines(0, 3, 0)), s.sendMost(lines(3, 6, 0))
+		go s.stop() // the scene's cleanup waits for it
+		time.Sleep(9 * time.Second)
+		_, err := s.dial(s.ctx, "tcp", s.addr)
+		require.Error(t, err)
+		require.Equal(t, http.StatusNoContent, slow.finish().status)
+		require.Equal(t, time.Second, stalled.awaitHangUp())
+		require.Equal(t, rig.Range(0, 3), s.ids())
+	})
 }
 
 // A pause is an empty reader that takes its time.
@@ -163,22 +192,23 @@ func TestBodiesThatDoNotFitTogetherTakeTurns(t *testing.T) {
 	text := lines(0, rows, 100<<10)
 	cut := len(text) * 2 / 3 // so the first parts alone are more than the 16 MiB for bodies
 	for name, length := range map[string]int{"with a length": len(text), "in chunks": -1} {
-		s := startWith(t, defaults())
-		var wg sync.WaitGroup
-		for range clients {
-			body := io.MultiReader(strings.NewReader(text[:cut]), pause(100*time.Millisecond), strings.NewReader(text[cut:]))
-			req, err := http.NewRequestWithContext(s.ctx, http.MethodPost, "http://"+s.addr+"/write", body)
-			require.NoError(t, err)
-			req.ContentLength = int64(length)
-			wg.Go(func() {
-				resp, err := client.Do(req)
-				if assert.NoError(t, err, name) {
-					assert.Equal(t, http.StatusNoContent, read(t, resp).status, name)
-				}
-			})
-		}
-		wg.Wait()
-		require.EqualValues(t, clients*rows, s.relay.Stats().RowsPublished, name)
+		inBubble(t, defaults(), func(t *testing.T, s *scene) {
+			var wg sync.WaitGroup
+			for range clients {
+				body := io.MultiReader(strings.NewReader(text[:cut]), pause(100*time.Millisecond), strings.NewReader(text[cut:]))
+				req, err := http.NewRequestWithContext(s.ctx, http.MethodPost, "http://"+s.addr+"/write", body)
+				require.NoError(t, err)
+				req.ContentLength = int64(length)
+				wg.Go(func() {
+					resp, err := s.client.Do(req)
+					if assert.NoError(t, err, name) {
+						assert.Equal(t, http.StatusNoContent, read(t, resp).status, name)
+					}
+				})
+			}
+			wg.Wait()
+			require.EqualValues(t, clients*rows, s.relay.Stats().RowsPublished, name)
+		})
 	}
 }
 
@@ -201,12 +231,10 @@ func TestClientThatSendsAllBeforeItReadsGetsItsRefusal(t *testing.T) {
 		{token + fmt.Sprintf("Transfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n0\r\n\r\n", len(text), text), 413},
 		{token + "Expect: 100-continue\r\nContent-Length: 99999\r\n\r\n", 413},
 	} {
-		conn, err := new(net.Dialer).DialContext(s.ctx, "tcp", s.addr)
-		require.NoError(t, err)
-		raw := &slowClient{scene: s, conn: conn.(*net.TCPConn), answers: bufio.NewReader(conn)}
+		raw := s.connect()
 		raw.write("POST /write HTTP/1.1\r\nHost: relay\r\n" + c.request)
 		require.Equal(t, c.status, raw.answer().status)
-		require.NoError(t, conn.Close())
+		require.NoError(t, raw.conn.Close())
 	}
 }
 
@@ -239,7 +267,6 @@ func TestColumnsOfARequestAreLimited(t *testing.T) {
 // A field takes a few bytes of a line and some hundreds while it is parsed, even if it repeats a name.
 func TestFieldsOfALineAreLimited(t *testing.T) {
 	s := startWith(t, defaults())
-	require.Less(t, len(s.post("t "+strings.Repeat("a", 100_000)+"=t").Message), 1000, "nor is a long name repeated")
 	for _, line := range []string{"t " + strings.Repeat("a=t,", 4096) + "id=9i", "t" + strings.Repeat(",a=x", 4096) + " id=9i"} {
 		a := s.post(lines(9, 10, 0) + line)
 		require.Equal(t, http.StatusBadRequest, a.status)
@@ -247,4 +274,14 @@ func TestFieldsOfALineAreLimited(t *testing.T) {
 	}
 	s.mustPost("t " + strings.Repeat("a=t,", 4095) + "id=0i")
 	require.Equal(t, rig.Range(0, 1), s.ids())
+}
+
+func TestRefusalDoesNotRepeatALongText(t *testing.T) {
+	s := startWith(t, defaults())
+	long := strings.Repeat("a", 100_000)
+	for _, line := range []string{"% a=t", "t %=t", "t,%=x", "t %", "t a=%", "t a=t %", "t %/=t", "%? a=t"} {
+		a := s.post(strings.Replace(line, "%", long, 1))
+		require.Equal(t, http.StatusBadRequest, a.status, line)
+		require.Less(t, len(a.Message), 1000, line)
+	}
 }

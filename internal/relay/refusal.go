@@ -5,7 +5,6 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
-	"sync"
 	"time"
 
 	"github.com/google/uuid"
@@ -85,25 +84,4 @@ func (e *refusal) describe() string {
 		return fmt.Sprintf("line %d: %s", e.line, e.message)
 	}
 	return e.message
-}
-
-// A logPace keeps a client that fails all the time from filling the log. The zero value is ready.
-type logPace struct {
-	mu   sync.Mutex
-	last map[int]time.Time // by status
-}
-
-// allow reports whether a refusal may be logged now.
-func (p *logPace) allow(status int, now time.Time) bool {
-	const rest = 10 * time.Second
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if now.Sub(p.last[status]) < rest {
-		return false
-	}
-	if p.last == nil {
-		p.last = map[int]time.Time{}
-	}
-	p.last[status] = now
-	return true
 }

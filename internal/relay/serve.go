@@ -3,7 +3,7 @@ package relay
 import (
 	"context"
 	"crypto/tls"
-	"log/slog"
+	"log"
 	"net"
 	"net/http"
 	"sync"
@@ -34,7 +34,7 @@ func (r *Relay) Serve(ctx context.Context, l net.Listener, secure *tls.Config) e
 	server := &http.Server{
 		Handler: http.HandlerFunc(answer), MaxHeaderBytes: maxHeaderBytes, ReadHeaderTimeout: min(headerTimeout, r.opts.ReadTimeout),
 		ReadTimeout: r.opts.ReadTimeout, WriteTimeout: r.opts.ReadTimeout + answerTimeout, IdleTimeout: idleTimeout,
-		ErrorLog: slog.NewLogLogger(r.opts.Logger.Handler(), slog.LevelWarn),
+		ErrorLog: log.New(serverLog{r.opts.Logger, &r.logged}, "", 0),
 		ConnState: func(_ net.Conn, state http.ConnState) {
 			switch state {
 			case http.StateNew:

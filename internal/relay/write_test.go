@@ -2,7 +2,6 @@ package relay_test
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"net/http"
 	"strings"
 	"sync"
@@ -157,13 +156,14 @@ func TestEachClientsRequestsStayInOrder(t *testing.T) {
 
 func TestAcknowledgedRowsSurviveAPowerCutUnderDurabilityFlush(t *testing.T) {
 	server, disk := newServer(t), crashfs.New()
-	conf := server.Conf() + "sf_dir=/sf;sf_durability=flush;"
+	const keys = "sf_dir=/sf;sf_durability=flush;"
 	server.Stop()
-	start(t, conf, defaults(), rig.OnDisk(disk)).mustPost(lines(0, 3000, 1000))
+	start(t, server.Conf()+keys, defaults(), rig.OnDisk(disk)).mustPost(lines(0, 3000, 1000))
 
-	after := start(t, conf, defaults(), rig.OnDisk(disk.PowerCut(rand.New(rand.NewPCG(1, 1)))))
-	require.NoError(t, server.Restart())
-	require.NoError(t, server.WaitRows(after.ctx, "t", 3000))
+	// The first relay still runs, so only another server shows what the disk has kept.
+	other := newServer(t)
+	after := start(t, other.Conf()+keys, defaults(), rig.OnDisk(disk.PowerCut(nil)))
+	require.NoError(t, other.WaitRows(after.ctx, "t", 3000))
 }
 
 func TestConnectStringsThatWouldBreakThePromises(t *testing.T) {
@@ -192,59 +192,64 @@ func TestPresetIsImpliedAndMayBeGiven(t *testing.T) {
 	}
 }
 
-// Each frame's new symbols are written as it enters the slot, so room for all frames is not all
-// that a request needs.
-func TestRequestThatFillsTheDiskHalfWayIsFinishedOnceThereIsRoom(t *testing.T) {
-	t.Parallel()
-	const rows = 3000
-	server, disk := newServer(t), crashfs.New()
-	s := start(t, server.Conf()+"sf_dir=/sf;", defaults(), rig.OnDisk(disk))
-	s.server = server
-	s.mustPost(lines(0, 1, 0))
-	s.drain()
-
-	var fullSince atomic.Pointer[time.Time]
-	var writes atomic.Int32
-	disk.SetHook(func(op crashfs.Op) error {
-		if op.Kind != crashfs.Write || !strings.HasSuffix(op.Path, ".symbol-dict") || writes.Add(1) == 1 { // the first frame fits
-			return nil
-		}
-		now := time.Now()
-		fullSince.CompareAndSwap(nil, &now)
-		if now.Sub(*fullSince.Load()) < 1200*time.Millisecond {
-			return syscall.ENOSPC
-		}
-		return nil
-	})
-	s.mustPost(lines(1, rows, 1000) + fmt.Sprintf("t,host=late id=%di", rows))
-	require.NotNil(t, fullSince.Load())
-	require.Equal(t, rig.Range(0, rows+1), s.ids())
+// twoFrames is a request for the ids from 1 to lastOfTwoFrames. Each of its frames has a new symbol.
+func twoFrames() string {
+	return lines(1, lastOfTwoFrames, 1000) + fmt.Sprintf("t,host=late id=%di", lastOfTwoFrames)
 }
 
-// To net/http, a client that closes its sending side and waits, as `nc -N` does, has gone.
-func TestRequestIsFinishedAfterItsClientHasStoppedSending(t *testing.T) {
-	t.Parallel()
-	const rows = 3000 // two frames
-	server, disk := newServer(t), crashfs.New()
-	s := start(t, server.Conf()+"sf_dir=/sf;", defaults(), rig.OnDisk(disk))
-	s.server = server
+const lastOfTwoFrames = 3000
+
+// fillDiskHalfWay stores the row with id 0. It then leaves the disk with no room, for a time, for
+// the symbols of any frame but the next. Those are written as each frame enters the slot, so room
+// for all frames is not all that a request needs.
+func (s *scene) fillDiskHalfWay(full time.Duration) {
 	s.mustPost(lines(0, 1, 0))
 	s.drain()
-
-	c := s.sendMost(lines(1, rows, 1000) + fmt.Sprintf("t,host=late id=%di", rows))
 	var writes atomic.Int32
-	disk.SetHook(func(op crashfs.Op) error {
+	until := time.Now().Add(full)
+	s.disk.SetHook(func(op crashfs.Op) error {
 		if op.Kind != crashfs.Write || !strings.HasSuffix(op.Path, ".symbol-dict") {
 			return nil
 		}
-		if n := writes.Add(1); n > 1 && n < 6 { // so that the second frame has to wait
+		n := writes.Add(1)
+		if n > 1 && time.Now().Before(until) {
 			return syscall.ENOSPC
 		}
 		return nil
 	})
-	c.write(c.last)
-	require.NoError(t, c.conn.CloseWrite())
-	a := c.answer()
-	require.Equal(t, http.StatusNoContent, a.status, a.text)
-	require.Equal(t, rig.Range(0, rows+1), s.ids())
+}
+
+// To net/http, a client that closes its sending side and waits, as `nc -N` does, has gone.
+func TestRequestThatFillsTheDiskHalfWayIsFinishedOnceThereIsRoom(t *testing.T) {
+	const full = 5 * time.Second
+	for _, stopsSending := range []bool{false, true} {
+		inBubble(t, defaults(), func(t *testing.T, s *scene) {
+			s.fillDiskHalfWay(full)
+			began := time.Now()
+			c := s.sendMost(twoFrames())
+			c.write(c.last)
+			if stopsSending {
+				c.stopSending()
+			}
+			a := c.answer()
+			require.Equal(t, http.StatusNoContent, a.status, a.text)
+			require.GreaterOrEqual(t, time.Since(began), full)
+			require.Equal(t, rig.Range(0, lastOfTwoFrames+1), s.ids())
+		})
+	}
+}
+
+func TestRequestThatIsStoredInPartSaysHowMuch(t *testing.T) {
+	inBubble(t, defaults(), func(t *testing.T, s *scene) {
+		s.fillDiskHalfWay(time.Minute)
+		a := s.post(twoFrames())
+		require.Equal(t, http.StatusInternalServerError, a.status, a.text)
+		var stored int64
+		_, err := fmt.Sscanf(a.Message, "the disk failed after the first %d rows", &stored)
+		require.NoError(t, err, a.Message)
+
+		time.Sleep(time.Minute)
+		s.mustPost(lines(9000, 9001, 0))
+		require.Equal(t, rig.Range(0, 1+stored, 9000, 9001), s.ids())
+	})
 }
