@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -29,8 +30,23 @@ func twoArchives(t *testing.T) (r *rig.Rig, dir string, paths []string) {
 	return r, dir, paths
 }
 
-// removeArchive makes an archive vanish at once, as a sender with dlq_retry=on does.
-func removeArchive(t *testing.T, path string) {
+// twoSlots returns an sf_dir with two slots that nobody holds, of 3,000 rows and then of 2.
+func twoSlots(t *testing.T) (r *rig.Rig, dir string, paths []string) {
+	r, dir = rig.New(t), t.TempDir()
+	r.Stop()
+	for i, rows := range []int64{3000, 2} {
+		name := fmt.Sprint("slot-", i)
+		s := r.Connect("close_flush_timeout_millis=0;sf_dir=" + dir + ";sender_id=" + name + ";")
+		r.Publish(s, 0, rows)
+		require.NoError(t, s.Close(r.Ctx))
+		paths = append(paths, filepath.Join(dir, name))
+	}
+	require.NoError(t, r.Restart())
+	return r, dir, paths
+}
+
+// vanish removes an archive or a slot at once, as a running sender may.
+func vanish(t *testing.T, path string) {
 	require.NoError(t, os.Rename(path, filepath.Join(t.TempDir(), "removed")))
 }
 
@@ -46,18 +62,49 @@ func (w *hookedWriter) Write(p []byte) (int, error) {
 	return w.Writer.Write(p)
 }
 
+// requirePassedOver runs a command, and removes path at its first output. The command must
+// succeed, print want, and say that path has gone.
+func requirePassedOver(t *testing.T, path, want string, args ...string) {
+	var stdout, stderr bytes.Buffer
+	out := &hookedWriter{Writer: &stdout, hook: func() { vanish(t, path) }}
+	root := (&app{Console: console.New(out, &stderr)}).root()
+	root.SetArgs(args)
+	require.NoError(t, root.ExecuteContext(t.Context()), args)
+	require.Contains(t, stdout.String(), want)
+	require.Equal(t, path+" has been removed meanwhile\n", stderr.String())
+}
+
 func TestArchiveThatGoesWhileItsFolderIsReadIsPassedOver(t *testing.T) {
 	t.Parallel()
 	for want, command := range map[string]string{"1 slot and 1 archive checked, 0 damaged": "verify", `"id":2999`: "rejected export"} {
 		_, dir, paths := twoArchives(t)
-		var stdout, stderr bytes.Buffer
-		out := &hookedWriter{Writer: &stdout, hook: func() { removeArchive(t, paths[1]) }}
-		root := (&app{Console: console.New(out, &stderr)}).root()
-		root.SetArgs(append(strings.Fields(command), dir))
-		require.NoError(t, root.ExecuteContext(t.Context()), command)
-		require.Contains(t, stdout.String(), want)
-		require.Equal(t, paths[1]+" has been removed meanwhile\n", stderr.String())
+		requirePassedOver(t, paths[1], want, append(strings.Fields(command), dir)...)
 	}
+}
+
+func TestSlotThatGoesWhileItsFolderIsReadIsPassedOver(t *testing.T) {
+	t.Parallel()
+	for command, want := range map[string]string{"verify": "1 slot and 0 archives checked, 0 damaged", "dump": `"id":2999`, "drain": "3000 delivered"} {
+		t.Run(command, func(t *testing.T) {
+			r, dir, paths := twoSlots(t)
+			args := []string{command, dir}
+			if command == "drain" {
+				args = append(args, "--conf", r.Conf())
+			}
+			requirePassedOver(t, paths[1], want, args...)
+			require.NoDirExists(t, paths[1])
+		})
+	}
+}
+
+func TestStatusLeavesOutASlotThatHasGoneSinceTheListing(t *testing.T) {
+	t.Parallel()
+	_, _, paths := twoSlots(t)
+	vanish(t, paths[0])
+	reports, err := inspectSlots(paths)
+	require.NoError(t, err)
+	require.Len(t, reports, 1)
+	require.EqualValues(t, 2, reports[0].PendingRows)
 }
 
 func TestReplayPassesOverAnArchiveThatGoesWhileItWaits(t *testing.T) {
@@ -69,7 +116,7 @@ func TestReplayPassesOverAnArchiveThatGoesWhileItWaits(t *testing.T) {
 
 	p := start(t, "rejected", "replay", dir, "--conf", r.Conf())
 	p.await("someone else is replaying")
-	removeArchive(t, paths[0])
+	vanish(t, paths[0])
 	p.await("has been removed meanwhile")
 	require.NoError(t, p.cmd.Wait())
 	require.Contains(t, p.stdout.String(), "2 rows delivered from 1 archive; 0 still waiting")

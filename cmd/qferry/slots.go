@@ -80,9 +80,12 @@ func (a *app) drainAll(ctx context.Context, dir, conf string) error {
 	var failed, outcome error
 	for _, path := range slots {
 		s, err := a.drainSlot(ctx, path, conf)
-		if ctx.Err() != nil {
+		switch {
+		case ctx.Err() != nil:
 			return ctx.Err()
-		} else if err != nil {
+		case err != nil && s.RowsRecovered == 0 && isRemoved(path):
+			a.noteRemoved(path)
+		case err != nil:
 			failed = errors.Join(failed, fmt.Errorf("%s: %w", path, explainLock(path, err, "which delivers its rows")))
 		}
 		if s.RowsRejected+s.RowsLost+s.DamagedFrames > 0 {

@@ -136,7 +136,27 @@ func gather(dir string, all bool) ([]*slotReport, error) {
 	if err != nil {
 		return nil, err
 	}
-	reports := []*slotReport{}
+	reports, err := inspectSlots(slots)
+	archives, listErr := dlq.Find(dir)
+	began := time.Now()
+	for n, reading := range readArchives(archives, func() bool { return all || time.Since(began) < archiveTime }) {
+		path := filepath.Join(archives[n], "..", "..")
+		i := slices.IndexFunc(reports, func(r *slotReport) bool { return r.Path == path })
+		if i < 0 {
+			i = len(reports)
+			reports = append(reports, newReport(path))
+		}
+		reports[i].addArchive(archives[n], reading)
+	}
+	for _, r := range reports {
+		r.advise()
+	}
+	return reports, errors.Join(err, listErr)
+}
+
+// inspectSlots reports on those of slots that are still there. The error names any that cannot be read.
+func inspectSlots(slots []string) (reports []*slotReport, err error) {
+	reports = []*slotReport{} // nil would be null in JSON
 	for _, path := range slots {
 		r := newReport(path)
 		switch s, inspectErr := sf.Inspect(path); {
@@ -153,21 +173,7 @@ func gather(dir string, all bool) ([]*slotReport, error) {
 		}
 		reports = append(reports, r)
 	}
-	archives, listErr := dlq.Find(dir)
-	began := time.Now()
-	for n, reading := range readArchives(archives, func() bool { return all || time.Since(began) < archiveTime }) {
-		path := filepath.Join(archives[n], "..", "..")
-		i := slices.IndexFunc(reports, func(r *slotReport) bool { return r.Path == path })
-		if i < 0 {
-			i = len(reports)
-			reports = append(reports, newReport(path))
-		}
-		reports[i].addArchive(archives[n], reading)
-	}
-	for _, r := range reports {
-		r.advise()
-	}
-	return reports, errors.Join(err, listErr)
+	return reports, err
 }
 
 // stale is the age from which a held slot's backlog is worth a remark.
