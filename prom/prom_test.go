@@ -107,13 +107,13 @@ func TestPool(t *testing.T) {
 	}
 }
 
-func TestLibraryLinksNeitherMetricsLibrariesNorTheCommand(t *testing.T) {
+func TestLibraryLinksNoMetricsNoArrowAndNoCommand(t *testing.T) {
 	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "../sender", "../pool", "../replay", "../archive", "../sf").Output()
 	require.NoError(t, err)
 	deps := string(out)
 	require.Contains(t, strings.Fields(deps), "github.com/gorilla/websocket")
 	for _, banned := range []string{"github.com/prometheus/", "go.opentelemetry.io/", "google.golang.org/protobuf", "github.com/spf13/",
-		"\ngolang.org/x/term", "\ngolang.org/x/text", "/internal/ingest", "/internal/export", "/qwptest"} {
+		"arrow", "\ngolang.org/x/term", "\ngolang.org/x/text", "/internal/ingest", "/internal/export", "/qwptest"} {
 		assert.NotContains(t, deps, banned)
 	}
 }

@@ -3,7 +3,6 @@ package qarrow_test
 import (
 	"fmt"
 	"math"
-	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -269,11 +268,4 @@ func TestBadRowStopsTheCall(t *testing.T) {
 		require.ErrorContains(t, err, c.want)
 		require.Equal(t, good, n)
 	}
-}
-
-func TestOtherPackagesDoNotLinkArrow(t *testing.T) {
-	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "../sender", "../pool", "../replay", "../archive", "../sf").Output()
-	require.NoError(t, err)
-	require.Contains(t, string(out), "qferry/internal/batch")
-	require.NotContains(t, string(out), "arrow")
 }

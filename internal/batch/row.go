@@ -80,8 +80,8 @@ func (r *Row) fail(column string, cause error) {
 	}
 }
 
-// invalid returns the error for a row. An empty column means none.
-// invalid returns the error of a row. It cuts names short, as their length may be the fault.
+// invalid returns the error of a row. An empty column means none. It cuts names short, as their
+// length may be the fault.
 func invalid(table, column string, cause error) error {
 	if column == "" {
 		return fmt.Errorf("%w: table %.200q: %w", ErrInvalidRow, table, cause)

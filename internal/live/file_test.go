@@ -5,6 +5,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -42,19 +43,21 @@ func TestANoteCountsOnlyWhileItsWriterHoldsTheSlot(t *testing.T) {
 }
 
 func TestOnlyANoteWithRatesGetsOld(t *testing.T) {
-	moving := Rates{Seconds: 10, Delivered: 1}
-	for name, c := range map[string]struct {
-		note Note
-		want error
-	}{
-		"fresh":           {Note{Time: time.Now(), Rates: moving}, nil},
-		"old":             {Note{Time: time.Now().Add(-time.Minute), Rates: moving}, ErrOverdue},
-		"from the future": {Note{Time: time.Now().Add(time.Hour), Rates: moving}, ErrOverdue},
-		"old and idle":    {Note{Time: time.Now().Add(-time.Hour)}, nil},
-	} {
-		_, err := Read(vfs.OS, written(t, c.note).dir.Path, testPID)
-		assert.Equal(t, c.want, err, name)
-	}
+	synctest.Test(t, func(t *testing.T) { // so that a slow disk does not age the fresh note
+		moving := Rates{Seconds: 10, Delivered: 1}
+		for name, c := range map[string]struct {
+			note Note
+			want error
+		}{
+			"fresh":           {Note{Time: time.Now(), Rates: moving}, nil},
+			"old":             {Note{Time: time.Now().Add(-time.Minute), Rates: moving}, ErrOverdue},
+			"from the future": {Note{Time: time.Now().Add(time.Hour), Rates: moving}, ErrOverdue},
+			"old and idle":    {Note{Time: time.Now().Add(-time.Hour)}, nil},
+		} {
+			_, err := Read(vfs.OS, written(t, c.note).dir.Path, testPID)
+			assert.Equal(t, c.want, err, name)
+		}
+	})
 }
 
 func TestADamagedFileIsNotBelieved(t *testing.T) {

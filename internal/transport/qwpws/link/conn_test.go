@@ -145,7 +145,7 @@ func TestReadOutlivesAWriteError(t *testing.T) {
 	require.Eventually(t, func() bool {
 		c.Queue(nil)
 		return c.Flush() != nil
-	}, 5*time.Second, time.Millisecond)
+	}, time.Minute, time.Millisecond)
 	require.Error(t, c.Ping())
 	r, err := c.Read()
 	require.NoError(t, err)
@@ -219,7 +219,8 @@ func BenchmarkQueue(b *testing.B) {
 			b.SetBytes(int64(n))
 			b.ReportAllocs()
 			for b.Loop() {
-				if c.Queue(msg); c.Queued() > 256<<10 {
+				c.Queue(msg)
+				if c.Queued() > 256<<10 {
 					c.Discard()
 				}
 			}

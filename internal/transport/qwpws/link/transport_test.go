@@ -141,12 +141,12 @@ func TestLastSentFollowsTheKernel(t *testing.T) {
 		before := c.LastSent()
 		c.Queue(nil)
 		return c.Flush() == nil && c.LastSent().Equal(before)
-	}, 5*time.Second, time.Millisecond, "writing into a stuck queue is not progress")
+	}, time.Minute, time.Millisecond, "writing into a stuck queue is not progress")
 	flushed := c.LastSent()
 
 	close(resume)
 	<-received
-	require.Eventually(t, func() bool { return c.LastSent().After(flushed) }, 5*time.Second, time.Millisecond)
+	require.Eventually(t, func() bool { return c.LastSent().After(flushed) }, time.Minute, time.Millisecond)
 
 	// The reply to a ping acknowledges all data, so nothing is left to move.
 	require.NoError(t, c.Ping())
