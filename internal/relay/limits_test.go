@@ -188,11 +188,13 @@ func (p pause) Read([]byte) (int, error) {
 }
 
 func TestBodiesThatDoNotFitTogetherTakeTurns(t *testing.T) {
-	const clients, rows = 6, 70
+	const clients, rows = 7, 19
+	o := defaults()
+	o.MaxBody = 2 << 20
 	text := lines(0, rows, 100<<10)
-	cut := len(text) * 2 / 3 // so the first parts alone are more than the 16 MiB for bodies
+	cut := len(text) * 9 / 10 // so the first parts alone are more than the 10 MiB for bodies
 	for name, length := range map[string]int{"with a length": len(text), "in chunks": -1} {
-		inBubble(t, defaults(), func(t *testing.T, s *scene) {
+		inBubble(t, o, func(t *testing.T, s *scene) {
 			var wg sync.WaitGroup
 			for range clients {
 				body := io.MultiReader(strings.NewReader(text[:cut]), pause(100*time.Millisecond), strings.NewReader(text[cut:]))
