@@ -44,7 +44,7 @@ type Source interface {
 	Bound() int
 	Rows() int64
 	// Encode appends one QWP message to dst. Its symbols must continue the
-	// slot's dictionary.
+	// slot's dictionary. It may be called again, and then appends the same.
 	Encode(dst []byte) []byte
 }
 

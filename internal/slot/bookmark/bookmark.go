@@ -1,8 +1,9 @@
 // Package bookmark keeps, in a slot, notes of how far the sources of its rows have been read.
 //
 // A note can change together with a frame. It is first written as the next one, with the frame's
-// number, and takes its name once the frame is durable. If the process dies in between, whoever
-// opens the slot next looks whether the frame is there, before its number can go to another.
+// number and checksum, and takes its name once the frame is durable. If the process dies in between,
+// whoever opens the slot next looks whether the frame is there. A client that knows no bookmarks
+// does not, and may give the number to another frame, which the checksum then shows.
 //
 // Only the holder of the slot's lock may write.
 package bookmark
@@ -10,6 +11,7 @@ package bookmark
 import (
 	"encoding/json"
 	"fmt"
+	"hash/crc32"
 	"path/filepath"
 	"regexp"
 
@@ -32,7 +34,11 @@ type Bookmark struct {
 	// The frame that it came with, if any.
 	Life folder.Life `json:"life"`
 	FSN  int64       `json:"fsn"`
+	CRC  uint32      `json:"crc"` // see [Checksum]
 }
+
+// Checksum returns the CRC of the note that comes with this QWP message.
+func Checksum(msg []byte) uint32 { return crc32.Checksum(msg, crc32.MakeTable(crc32.Castagnoli)) }
 
 // damaged reports whether the note stands for a file that could not be parsed.
 func (b *Bookmark) damaged() bool { return b.Name == "" }
@@ -115,8 +121,8 @@ func (s Store) write(file string, b Bookmark) error {
 	return nil
 }
 
-// A Verdict reports whether the frame with this number, in this life, is durably in the slot.
-type Verdict func(life folder.Life, fsn int64) (bool, error)
+// A Verdict reports whether a note's frame is durably in the slot.
+type Verdict func(*Bookmark) (bool, error)
 
 // Settle gives the next note its name if its frame is durable, and otherwise removes it.
 // It does nothing if there is none.
@@ -135,7 +141,11 @@ func (s Store) Settle(durable Verdict) error {
 func (s Store) Recover(durable Verdict, needed bool) (setAside string, err error) {
 	next, err := s.read(nextName)
 	switch {
-	case next == nil && (err == nil || needed):
+	case next == nil && err == nil:
+		// That process may have died between settling a note and the sync. A power cut would
+		// then bring the note back, when its frame may have left the slot.
+		return "", vfs.IgnoreMissing(s.dir.Sync())
+	case next == nil && needed:
 		return "", err
 	case next != nil && !next.damaged():
 		return "", s.settle(next, durable)
@@ -150,7 +160,7 @@ func (s Store) Recover(durable Verdict, needed bool) (setAside string, err error
 func (s Store) settle(next *Bookmark, durable Verdict) (err error) {
 	arrived := false
 	if !next.damaged() {
-		arrived, err = durable(next.Life, next.FSN)
+		arrived, err = durable(next)
 	}
 	switch {
 	case err != nil:
