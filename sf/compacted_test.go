@@ -76,6 +76,7 @@ func TestVerifyTellsOfDamageThatParityMends(t *testing.T) {
 		st, err := sf.Verify(t.Context(), slot)
 		require.NoError(t, err)
 		require.Equal(t, []sf.Damage{{File: filepath.Base(file), To: -1}}, st.Damage)
+		require.Equal(t, []string{filepath.Base(file)}, st.Mended)
 		require.Equal(t, rig.Range(8, 3010), tableRows(t, slot, func() {}))
 	}
 }

@@ -74,6 +74,9 @@ type Status struct {
 	Halt *rejection.Error
 	// Damage lists what is corrupt or missing. Inspect finds only some of it.
 	Damage []Damage
+	// Mended names the compacted files in Damage whose flaws cost no rows, as their
+	// parity mends them. Only Verify finds those.
+	Mended []string
 }
 
 // A Damage is a run of frames that cannot be read, or a file that has cost none of the
@@ -169,6 +172,7 @@ func Verify(ctx context.Context, dir string) (Status, error) {
 	for _, name := range s.FlawedFiles() {
 		if !slices.ContainsFunc(st.Damage, func(d Damage) bool { return d.File == name }) {
 			st.Damage = append(st.Damage, Damage{File: name, To: -1})
+			st.Mended = append(st.Mended, name)
 		}
 	}
 	return st, nil

@@ -5,14 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync/atomic"
 
 	"github.com/spf13/cobra"
 
 	"github.com/qferry/qferry/archive"
 	"github.com/qferry/qferry/cmd/qferry/internal/console"
-	"github.com/qferry/qferry/internal/slot/folder"
 	"github.com/qferry/qferry/sf"
 )
 
@@ -56,7 +54,7 @@ func (a *app) runVerify(ctx context.Context, dir string) error {
 			a.Resultf("%s: intact, %s in %s", path, console.Count(s.Rows, "row"), console.Count(max(s.To-s.From+1, 0), "frame"))
 		default:
 			damaged++
-			a.printDamage(path, s.Damage)
+			a.printDamage(path, s)
 		}
 	}
 	for _, ar := range archives {
@@ -83,19 +81,15 @@ func (a *app) runVerify(ctx context.Context, dir string) error {
 }
 
 // printDamage prints what sf.Verify found in the slot at path.
-func (a *app) printDamage(path string, damage []sf.Damage) {
-	// Inspect finds every damaged file that has cost no frames, except those that parity mends.
-	quick, err := sf.Inspect(path)
-	allMended := true
-	for _, d := range damage {
-		if err == nil && d.To < d.From && strings.HasSuffix(d.File, folder.CompactedSuffix) && !slices.Contains(quick.Damage, d) {
+func (a *app) printDamage(path string, s sf.Status) {
+	for _, d := range s.Damage {
+		if slices.Contains(s.Mended, d.File) {
 			a.Resultf("%s: %s has a flaw that its parity mends, so none of its rows is lost", path, d.File)
-			continue
+		} else {
+			a.Resultf("%s: %v", path, d)
 		}
-		allMended = false
-		a.Resultf("%s: %v", path, d)
 	}
-	if allMended {
+	if len(s.Mended) == len(s.Damage) {
 		a.Notef("a sender or qferry drain delivers every row of %s; check the disk all the same", path)
 	} else {
 		a.Notef("a sender or qferry drain delivers the intact frames of %s, and reports the rest", path)
