@@ -33,14 +33,13 @@ func TestChecksReturnToOldSegmentsWhileRowsKeepComing(t *testing.T) {
 func TestCompactionSavesARemovedSegmentBeforeItUnmapsIt(t *testing.T) {
 	const frames = 1000
 	disk := crashfs.New()
-	s, _, err := Open(t.Context(), Options{FS: disk, Dir: testDir, SegmentBytes: 64 << 10, MaxBytes: 1 << 40, Compact: true}, 0)
-	require.NoError(t, err)
+	s := openCompacting(t, disk, 64<<10, 1<<40)
 	defer s.Close()
 	for range frames {
 		appendGroup(t, s, 0)
 	}
 	require.NoError(t, s.dir.Remove(s.tail.active.Name))
-	_, err = s.Compact(t.Context(), ScopeIdle)
+	_, err := s.Compact(t.Context(), ScopeIdle)
 	require.NoError(t, err)
 
 	sent, lost := drain(t, s)

@@ -156,9 +156,9 @@ func TestLookingOnlyReads(t *testing.T) {
 			return nil
 		})
 		pass(10 * interval)
-		require.LessOrEqual(t, ops.Swap(0), int64(11), "one operation a look, for a slot that is held")
+		require.InDelta(t, 10, ops.Swap(0), 1, "one operation a look, for a slot that is held")
 		require.NoError(t, held.Close())
 		pass(10 * interval)
-		require.LessOrEqual(t, ops.Load(), int64(22), "and two for one that is empty")
+		require.InDelta(t, 20, ops.Load(), 2, "and two for one that is empty")
 	})
 }

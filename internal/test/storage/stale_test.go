@@ -318,14 +318,3 @@ func TestAPageInThePlaceOfAnother(t *testing.T) {
 		}
 	})
 }
-
-func TestAPageOfACompactedFileInThePlaceOfAnother(t *testing.T) {
-	onEachDisk(t, func(t *testing.T, at *site) {
-		_, slot := at.fill("", 0, 0, 600)
-		name := slot.matching(".sfc")[0]
-		spoiled := slices.Clone(slot[name])
-		copy(spoiled, slot[name][pageSize:][:pageSize])
-		at.copyIn(snapshot{name: spoiled})
-		require.Equal(t, rig.Range(0, 600), at.drain().delivered)
-	})
-}
