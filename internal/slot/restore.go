@@ -138,11 +138,7 @@ func (s *Slot) restoreSegments() error {
 		case fileDisplaced:
 			err = s.saveOrGiveUp(seg)
 		case fileOverwritten:
-			s.mu.Lock()
-			seg.faulted = true
-			s.mu.Unlock()
-			s.seal()
-			s.note(&s.log.incident.Overwritten, seg.Name)
+			s.abandonOverwritten(seg)
 		}
 		if err != nil {
 			return err
@@ -151,17 +147,24 @@ func (s *Slot) restoreSegments() error {
 	return nil
 }
 
+// abandonOverwritten ends appends to a segment that has lost frames, and fails the flush that may
+// be waiting for it to be synced.
+func (s *Slot) abandonOverwritten(seg *logSegment) {
+	s.mu.Lock()
+	seg.faulted = true
+	s.mu.Unlock()
+	if seg == s.tail.active {
+		s.seal()
+	}
+	s.note(&s.log.incident.Overwritten, seg.Name)
+}
+
 // saveOrGiveUp deals with a segment whose file is not in the folder.
 func (s *Slot) saveOrGiveUp(seg *logSegment) error {
 	s.store.DistrustUnused()
 	seg.file.Retain()
 	defer s.release(seg)
-	var frames []byte
-	data, _ := seg.file.Loaded()
-	_ = vfs.Guard(func() error { // a mapping that faults has nothing to save
-		frames = slices.Clone(data[:min(len(data), seg.Tip.Offset)])
-		return nil
-	})
+	frames, intact := s.copyMapped(seg)
 	if len(frames) == 0 && seg.sealed {
 		s.giveUp(seg)
 		return nil
@@ -174,9 +177,15 @@ func (s *Slot) saveOrGiveUp(seg *logSegment) error {
 	resolved := s.log.isResolved(seg)
 	s.mu.Unlock()
 	if !resolved {
-		if err := s.dir.Replace(seg.Name, frames); err != nil {
+		if err := s.WithReserve(func() error { return s.dir.Replace(seg.Name, frames) }); err != nil {
 			return err
 		}
+	}
+	if !intact { // a new page map would vouch for whatever has taken the place of its frames
+		s.abandonOverwritten(seg)
+		return nil
+	}
+	if !resolved {
 		s.remapPages(seg, frames)
 	}
 	if seg == s.tail.active { // its mapping is of the old file
@@ -184,6 +193,24 @@ func (s *Slot) saveOrGiveUp(seg *logSegment) error {
 	}
 	s.note(&s.log.incident.Restored, seg.Name)
 	return nil
+}
+
+// copyMapped returns as much of a segment, up to its last frame, as its mapping gives. intact is
+// false if the file has been cut short or overwritten. The caller holds a reference and s.appendMu.
+func (s *Slot) copyMapped(seg *logSegment) (frames []byte, intact bool) {
+	data, _ := seg.file.Loaded()
+	data = data[:min(len(data), seg.Tip.Offset)]
+	frames = make([]byte, 0, len(data))
+	err := vfs.Guard(func() error {
+		for page := range slices.Chunk(data, scan.PageSize) { // so that a fault spares the pages before it
+			frames = append(frames, page...)
+		}
+		return nil
+	})
+	s.mu.Lock()
+	written := []scan.Landmark{seg.checked, seg.committed}
+	s.mu.Unlock()
+	return frames, err == nil && stillHas(seg, written)
 }
 
 // giveUpUnsaved gives up the segments that a failed restore has left with no file. Their

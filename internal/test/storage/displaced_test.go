@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"errors"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -230,6 +231,49 @@ func TestEachFileRemovedOrReplacedWhileOpen(t *testing.T) {
 				require.NotEmpty(t, damageReports(a), how, name)
 			}
 		}
+	})
+}
+
+func TestASegmentThatIsCutShortAndRemovedIsNotCalledPutBack(t *testing.T) {
+	const rows = 200 // they reach into a fourth page
+	for _, size := range []int64{0, 1000, 2 * pageSize} {
+		onEachDisk(t, func(t *testing.T, at *site) {
+			at.Stop()
+			s := at.start(plainPages)
+			at.trade(s, 0, rows)
+			name := at.snapshot().matching(".sfa")[0]
+			f, err := at.fs.Open(filepath.Join(at.slot, name), vfs.Write)
+			require.NoError(t, err)
+			require.NoError(t, errors.Join(f.Truncate(size), f.Close()))
+			at.remove(name)
+			time.Sleep(soon)
+			require.ErrorContains(t, s.damageReports()[0], "overwritten: "+name, size)
+			require.NotContains(t, s.damageReports()[0].Error(), "put back", size)
+
+			require.NoError(t, at.Restart())
+			_ = s.Drain(at.Ctx) // it fails for the rows that are gone
+			require.NoError(t, s.Close(at.Ctx))
+			delivered := at.takeTrades()
+			require.InDelta(t, size/64, len(delivered), 2, "what is left of it is saved")
+			require.EqualValues(t, rows, int64(len(delivered))+s.Stats().RowsLost, size)
+		})
+	}
+}
+
+func TestAnotherSlotsFramesAreNotSavedAsTheSlotsOwn(t *testing.T) {
+	onEachDisk(t, func(t *testing.T, at *site) {
+		_, other := at.another().fill(plainPages, 1001, 1001, 1201)
+		at.Stop()
+		s := at.start(plainPages)
+		at.trade(s, 0, 200)
+		name := at.snapshot().matching(".sfa")[0]
+		at.copyIn(snapshot{name: other[other.matching(".sfa")[0]]}).remove(name)
+		time.Sleep(soon)
+		require.NoError(t, at.Restart())
+		_ = s.Drain(at.Ctx) // it fails for the rows that are gone
+		require.NoError(t, s.Close(at.Ctx))
+		require.Empty(t, at.takeTrades())
+		require.EqualValues(t, 200, s.Stats().RowsLost)
 	})
 }
 

@@ -131,6 +131,21 @@ func TestFailureWhileAFolderIsRestored(t *testing.T) {
 	})
 }
 
+func TestOnAFullDiskTheReserveSavesARemovedSegment(t *testing.T) {
+	onDiskRig(t, func(t *testing.T, r *diskRig) {
+		at := r.simulatedSite()
+		disk := at.fs.(*crashfs.FS)
+		at.Stop()
+		s := at.start(plainPages)
+		at.trade(s, 0, 100)
+		at.remove(at.snapshot().matching(".sfa")...)
+		disk.SetCapacity(disk.Usage().Bytes)
+		require.NoError(t, s.Close(at.Ctx))
+		require.NoError(t, at.Restart())
+		require.Equal(t, rig.Range(0, 100), at.drain().delivered)
+	})
+}
+
 func TestOnAFullDiskRowsWaitInMemoryToBeSaved(t *testing.T) {
 	onDiskRig(t, func(t *testing.T, r *diskRig) {
 		at := r.simulatedSite()
@@ -140,7 +155,7 @@ func TestOnAFullDiskRowsWaitInMemoryToBeSaved(t *testing.T) {
 		at.trade(s, 0, 100)
 		synctest.Wait()
 		at.remove(at.snapshot().matching(".sfa")...)
-		disk.SetCapacity(disk.Usage().Bytes)
+		disk.SetCapacity(0) // not even the reserve makes room
 		time.Sleep(soon)
 		require.ErrorIs(t, at.tryTrade(s.Sender, 100), crashfs.ErrFull)
 
