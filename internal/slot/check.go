@@ -23,7 +23,7 @@ const (
 	// to the next, at each of the other segments in turn.
 	CheckSome Depth = iota
 	// CheckAll looks at every segment, and is the last look before Close. So a segment that
-	// cannot be saved now is given up.
+	// cannot be saved now is given up, unless [ErrFolderGone] says that all of them are lost.
 	CheckAll
 )
 
@@ -36,7 +36,7 @@ const segmentsPerCheck = 32
 // appends fail until a call succeeds. Calls must not overlap one another or Close.
 func (s *Slot) CheckFiles(depth Depth) error {
 	err := s.restoreUnless(func() (bool, error) { return s.filesInPlace(depth) })
-	if depth == CheckAll && s.mustRestore.Load() && !s.lockedOut.Load() {
+	if depth == CheckAll && s.mustRestore.Load() && !errors.Is(err, ErrFolderGone) {
 		s.giveUpUnsaved()
 	}
 	return err

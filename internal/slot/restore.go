@@ -226,7 +226,9 @@ func (s *Slot) giveUpUnsaved() {
 			s.giveUp(seg)
 		}
 	}
-	s.compactIndex()
+	if !s.lockedOut.Load() {
+		s.compactIndex()
+	}
 }
 
 // giveUp puts a stand-in in the place of a sealed segment, whose space then comes free. The
@@ -245,7 +247,9 @@ func (s *Slot) giveUp(seg *logSegment) {
 	if s.tail.groupStart.segment == seg {
 		s.tail.groupStart.segment = standIn
 	}
-	_ = s.dir.Remove(folder.PageMap(seg.Name)) // or else the next start does
+	if !s.lockedOut.Load() {
+		_ = s.dir.Remove(folder.PageMap(seg.Name)) // or else the next start does
+	}
 	s.index.Reset(s.stamp())
 	s.note(&s.log.incident.Gone, seg.Name)
 }

@@ -238,6 +238,22 @@ func TestAPageMapThatOutlivesItsFramesCondemnsNoOthers(t *testing.T) {
 	})
 }
 
+func TestCloseCountsRowsThatWentWithALockThatAnotherClientNowHas(t *testing.T) {
+	onEachDisk(t, func(t *testing.T, at *site) {
+		at.Stop()
+		s := at.start(tinySegments)
+		at.trade(s, 0, 17)
+		at.remove(append(at.snapshot().names(), ".lock")...)
+		lock, err := at.fs.Lock(at.slot + "/.lock")
+		require.NoError(t, err)
+		defer lock.Close()
+		require.ErrorIs(t, s.Close(at.Ctx), sender.ErrUndelivered)
+		require.EqualValues(t, 17, s.Stats().RowsLost)
+		rig.Balanced(t, s.Stats())
+		require.Empty(t, at.snapshot(), "the folder is the other's")
+	})
+}
+
 func TestCloseCountsRowsThatThereIsNoRoomToSave(t *testing.T) {
 	for _, removal := range []string{"files removed", "folder removed"} {
 		onDiskRig(t, func(t *testing.T, r *diskRig) {
