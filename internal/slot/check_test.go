@@ -3,10 +3,13 @@ package slot
 import (
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/qferry/qferry/internal/test/crashfs"
+	"github.com/qferry/qferry/internal/vfs"
+	"github.com/qferry/qferry/segment"
 )
 
 func TestChecksReturnToOldSegmentsWhileRowsKeepComing(t *testing.T) {
@@ -28,6 +31,24 @@ func TestChecksReturnToOldSegmentsWhileRowsKeepComing(t *testing.T) {
 	require.NoError(t, s.dir.Remove(removed))
 	checkEach()
 	require.Equal(t, []string{removed}, s.TakeIncident().Gone)
+}
+
+func TestCompactionLeavesASegmentThatIsOverwrittenUnderACursor(t *testing.T) {
+	disk := crashfs.New()
+	s := openCompacting(t, disk, 32<<10, 1<<20)
+	defer s.Close()
+	fillSegment(t, s)
+	cursor := s.Cursor(0)
+	defer cursor.Pause()
+	_, err := cursor.Next() // it keeps the segment mapped
+	require.NoError(t, err)
+
+	f, err := s.dir.Open(s.tail.active.Name, vfs.Write)
+	require.NoError(t, err)
+	defer f.Close()
+	_, err = f.WriteAt(segment.Header{Created: time.Unix(1, 0)}.Append(nil), 0)
+	require.NoError(t, err)
+	requireCompaction(t, s, ScopeAll, CompactionSkipped)
 }
 
 func TestCompactionSavesARemovedSegmentBeforeItUnmapsIt(t *testing.T) {

@@ -246,6 +246,9 @@ func (s *Slot) copyFrames(ctx context.Context, b *compact.Builder, seg *logSegme
 				return err
 			}
 		}
+		if isOverwritten(data, seg.file.Created()) {
+			return errOverwritten
+		}
 		return nil
 	})
 }

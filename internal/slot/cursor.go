@@ -28,6 +28,9 @@ const (
 var (
 	// errTrimmed means that a cursor has fallen behind the watermark.
 	errTrimmed = errors.New("the frame has left the slot")
+	// errOverwritten counts as a memory fault, as the cure is the same: the file is mapped
+	// afresh, which hides the frames that are not its own.
+	errOverwritten = fmt.Errorf("it has been overwritten: %w", vfs.ErrFault)
 	// errStop ends a walk early, and is not returned from it.
 	errStop = errors.New("stop")
 )
@@ -45,6 +48,7 @@ type Cursor struct {
 	segment  *logSegment // the one that reader is in, also while paused
 	retained bool        // the cursor holds a reference to segment
 	block    *block      // the part of segment that reader is in; nil if that is mapped whole
+	created  int64       // as in the header of a segment that is mapped whole
 	reader   scan.Reader
 	dict     symbols.Dictionary // for the frames below limit
 	hinted   bool               // leaveHint has been called
@@ -77,6 +81,9 @@ func (c *Cursor) Next() (*Frame, error) {
 				return nil, err
 			}
 		}
+		if c.block == nil && isOverwritten(c.reader.Data, c.created) {
+			return nil, errOverwritten
+		}
 		if !c.hinted && c.block == nil && c.reader.Base+c.reader.At.Frames == c.want {
 			c.leaveHint()
 		}
@@ -101,6 +108,12 @@ func (c *Cursor) Next() (*Frame, error) {
 		}
 		return f, nil
 	}
+}
+
+// isOverwritten reports whether another file has been copied over a segment since it was mapped as
+// data, which may be nil. created is from [segstore.Segment.Created]. Call it inside [vfs.Guard].
+func isOverwritten(data []byte, created int64) bool {
+	return data != nil && !scan.Alike(scan.CreatedIn(data), created)
 }
 
 // fitGap corrects a gap that reaches the end of its segment. That of a missing file ends where
@@ -199,6 +212,7 @@ func (c *Cursor) load() error {
 			c.reader.At = seg.hint
 		}
 	}
+	c.created = seg.file.Created()
 	c.reader.Data = data
 	c.reader.Found = found
 	return nil

@@ -37,6 +37,16 @@ func Alike(a, b int64) bool {
 	return diff>>(bits.TrailingZeros64(diff)&^7) <= 0xff
 }
 
+// CreatedIn returns the time of creation in a segment's header, however damaged that is, or 0
+// if data is too short for one.
+func CreatedIn(data []byte) int64 {
+	const createdOffset = 16
+	if len(data) < segment.HeaderSize {
+		return 0
+	}
+	return int64(le.Uint64(data[createdOffset:]))
+}
+
 // Landmarks collects those of a segment that is being written. The zero value has none.
 type Landmarks struct {
 	All  []Landmark // in order

@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/qferry/qferry/internal/slot/folder"
+	"github.com/qferry/qferry/internal/slot/scan"
 	"github.com/qferry/qferry/internal/vfs"
 )
 
@@ -24,6 +25,7 @@ type Segment struct {
 	refs       int
 	mapped     folder.Mapped // zero while refs is 0
 	own        []byte        // the bytes of a mapping for reading, with strays hidden
+	ownCreated int64         // what their header said when the strays were hidden
 	id         Identity
 	synced     int  // bytes known to be durable
 	syncFailed bool // the bytes after synced must be written again
@@ -107,8 +109,10 @@ func (s *Segment) Load() (own, found []byte, err error) {
 		return nil, nil, err
 	}
 	id := s.identity()
+	var created int64
 	err = vfs.Guard(func() (err error) {
 		own, err = id.hideStrays(*s.dir, fresh.Bytes())
+		created = scan.CreatedIn(own)
 		return err
 	})
 
@@ -117,6 +121,7 @@ func (s *Segment) Load() (own, found []byte, err error) {
 	if keep {
 		s.mapped.Mapping = fresh
 		s.own = own
+		s.ownCreated = created
 	}
 	s.mu.Unlock()
 	if !keep {
@@ -124,6 +129,17 @@ func (s *Segment) Load() (own, found []byte, err error) {
 	}
 	own, found = s.Loaded()
 	return own, found, err
+}
+
+// Created returns what [scan.CreatedIn] finds in the bytes from Load, for as long as nobody
+// overwrites the file. The caller holds a reference.
+func (s *Segment) Created() int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.own == nil { // it is mapped for writing
+		return s.id.Created
+	}
+	return s.ownCreated
 }
 
 // InPlace reports whether the folder has the segment's file. If it is open for writing and

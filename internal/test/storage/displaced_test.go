@@ -277,6 +277,30 @@ func TestAnotherSlotsFramesAreNotSavedAsTheSlotsOwn(t *testing.T) {
 	})
 }
 
+func TestASegmentThatIsOverwrittenWhileItIsSent(t *testing.T) {
+	const rows = 1000
+	for _, size := range []string{"128k", "48k"} { // it still takes frames, or is full
+		onEachDisk(t, func(t *testing.T, at *site) {
+			keys := "sf_compact=off;sf_max_segment_bytes=" + size + ";"
+			_, other := at.another().fill(keys, 10_001, 10_001, 10_001+rows)
+			at.Stop()
+			s := at.start(keys + "sf_max_send_rate=2k;")
+			at.trade(s, 0, rows)
+			require.NoError(t, at.Restart())
+			require.NoError(t, at.WaitRows(at.Ctx, "trades", 1))
+			at.copyIn(snapshot{at.snapshot().matching(".sfa")[0]: other[other.matching(".sfa")[0]]})
+			_ = s.Drain(at.Ctx) // it fails for the rows that are gone
+			require.NoError(t, s.Close(at.Ctx))
+
+			a := aftermath{delivered: at.takeTrades(size), reports: s.reports.All(), stats: s.Stats()}
+			require.Less(t, slices.Max(a.delivered), int64(rows), size)
+			require.Positive(t, a.stats.RowsLost, size)
+			a.requireAccounted(t, rig.Range(0, rows), size)
+			rig.Balanced(t, a.stats)
+		})
+	}
+}
+
 func TestAMissingSegmentBehindOthersIsToldAtOnce(t *testing.T) {
 	onEachDisk(t, func(t *testing.T, at *site) {
 		at.Stop()
