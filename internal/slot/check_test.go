@@ -3,10 +3,13 @@ package slot
 import (
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/qferry/qferry/internal/test/crashfs"
+	"github.com/qferry/qferry/internal/vfs"
+	"github.com/qferry/qferry/segment"
 )
 
 func TestChecksReturnToOldSegmentsWhileRowsKeepComing(t *testing.T) {
@@ -30,17 +33,34 @@ func TestChecksReturnToOldSegmentsWhileRowsKeepComing(t *testing.T) {
 	require.Equal(t, []string{removed}, s.TakeIncident().Gone)
 }
 
+func TestCompactionLeavesASegmentThatIsOverwrittenUnderACursor(t *testing.T) {
+	disk := crashfs.New()
+	s := openCompacting(t, disk, 32<<10, 1<<20)
+	defer s.Close()
+	fillSegment(t, s)
+	cursor := s.Cursor(0)
+	defer cursor.Pause()
+	_, err := cursor.Next() // it keeps the segment mapped
+	require.NoError(t, err)
+
+	f, err := s.dir.Open(s.tail.active.Name, vfs.Write)
+	require.NoError(t, err)
+	defer f.Close()
+	_, err = f.WriteAt(segment.Header{Created: time.Unix(1, 0)}.Append(nil), 0)
+	require.NoError(t, err)
+	requireCompaction(t, s, ScopeAll, CompactionSkipped)
+}
+
 func TestCompactionSavesARemovedSegmentBeforeItUnmapsIt(t *testing.T) {
 	const frames = 1000
 	disk := crashfs.New()
-	s, _, err := Open(t.Context(), Options{FS: disk, Dir: testDir, SegmentBytes: 64 << 10, MaxBytes: 1 << 40, Compact: true}, 0)
-	require.NoError(t, err)
+	s := openCompacting(t, disk, 64<<10, 1<<40)
 	defer s.Close()
 	for range frames {
 		appendGroup(t, s, 0)
 	}
 	require.NoError(t, s.dir.Remove(s.tail.active.Name))
-	_, err = s.Compact(t.Context(), ScopeIdle)
+	_, err := s.Compact(t.Context(), ScopeIdle)
 	require.NoError(t, err)
 
 	sent, lost := drain(t, s)

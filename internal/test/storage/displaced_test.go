@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"errors"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -231,6 +232,73 @@ func TestEachFileRemovedOrReplacedWhileOpen(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestASegmentThatIsCutShortAndRemovedIsNotCalledPutBack(t *testing.T) {
+	const rows = 200 // they reach into a fourth page
+	for _, size := range []int64{0, 1000, 2 * pageSize} {
+		onEachDisk(t, func(t *testing.T, at *site) {
+			at.Stop()
+			s := at.start(plainPages)
+			at.trade(s, 0, rows)
+			name := at.snapshot().matching(".sfa")[0]
+			f, err := at.fs.Open(filepath.Join(at.slot, name), vfs.Write)
+			require.NoError(t, err)
+			require.NoError(t, errors.Join(f.Truncate(size), f.Close()))
+			at.remove(name)
+			time.Sleep(soon)
+			require.ErrorContains(t, s.damageReports()[0], "overwritten: "+name, size)
+			require.NotContains(t, s.damageReports()[0].Error(), "put back", size)
+
+			require.NoError(t, at.Restart())
+			_ = s.Drain(at.Ctx) // it fails for the rows that are gone
+			require.NoError(t, s.Close(at.Ctx))
+			delivered := at.takeTrades()
+			require.InDelta(t, size/64, len(delivered), 2, "what is left of it is saved")
+			require.EqualValues(t, rows, int64(len(delivered))+s.Stats().RowsLost, size)
+		})
+	}
+}
+
+func TestAnotherSlotsFramesAreNotSavedAsTheSlotsOwn(t *testing.T) {
+	onEachDisk(t, func(t *testing.T, at *site) {
+		_, other := at.another().fill(plainPages, 1001, 1001, 1201)
+		at.Stop()
+		s := at.start(plainPages)
+		at.trade(s, 0, 200)
+		name := at.snapshot().matching(".sfa")[0]
+		at.copyIn(snapshot{name: other[other.matching(".sfa")[0]]}).remove(name)
+		time.Sleep(soon)
+		require.NoError(t, at.Restart())
+		_ = s.Drain(at.Ctx) // it fails for the rows that are gone
+		require.NoError(t, s.Close(at.Ctx))
+		require.Empty(t, at.takeTrades())
+		require.EqualValues(t, 200, s.Stats().RowsLost)
+	})
+}
+
+func TestASegmentThatIsOverwrittenWhileItIsSent(t *testing.T) {
+	const rows = 1000
+	for _, size := range []string{"128k", "48k"} { // it still takes frames, or is full
+		onEachDisk(t, func(t *testing.T, at *site) {
+			keys := "sf_compact=off;sf_max_segment_bytes=" + size + ";"
+			_, other := at.another().fill(keys, 10_001, 10_001, 10_001+rows)
+			at.Stop()
+			s := at.start(keys + "sf_max_send_rate=2k;")
+			at.trade(s, 0, rows)
+			require.NoError(t, at.Restart())
+			require.NoError(t, at.WaitRows(at.Ctx, "trades", 1))
+			at.copyIn(snapshot{at.snapshot().matching(".sfa")[0]: other[other.matching(".sfa")[0]]})
+			_ = s.Drain(at.Ctx) // it fails for the rows that are gone
+			require.NoError(t, s.Close(at.Ctx))
+
+			a := aftermath{delivered: at.takeTrades(size), reports: s.reports.All(), stats: s.Stats()}
+			require.Less(t, slices.Max(a.delivered), int64(rows), size)
+			require.Positive(t, a.stats.RowsLost, size)
+			a.requireAccounted(t, rig.Range(0, rows), size)
+			rig.Balanced(t, a.stats)
+		})
+	}
 }
 
 func TestAMissingSegmentBehindOthersIsToldAtOnce(t *testing.T) {

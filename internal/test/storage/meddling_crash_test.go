@@ -131,6 +131,21 @@ func TestFailureWhileAFolderIsRestored(t *testing.T) {
 	})
 }
 
+func TestOnAFullDiskTheReserveSavesARemovedSegment(t *testing.T) {
+	onDiskRig(t, func(t *testing.T, r *diskRig) {
+		at := r.simulatedSite()
+		disk := at.fs.(*crashfs.FS)
+		at.Stop()
+		s := at.start(plainPages)
+		at.trade(s, 0, 100)
+		at.remove(at.snapshot().matching(".sfa")...)
+		disk.SetCapacity(disk.Usage().Bytes)
+		require.NoError(t, s.Close(at.Ctx))
+		require.NoError(t, at.Restart())
+		require.Equal(t, rig.Range(0, 100), at.drain().delivered)
+	})
+}
+
 func TestOnAFullDiskRowsWaitInMemoryToBeSaved(t *testing.T) {
 	onDiskRig(t, func(t *testing.T, r *diskRig) {
 		at := r.simulatedSite()
@@ -140,7 +155,7 @@ func TestOnAFullDiskRowsWaitInMemoryToBeSaved(t *testing.T) {
 		at.trade(s, 0, 100)
 		synctest.Wait()
 		at.remove(at.snapshot().matching(".sfa")...)
-		disk.SetCapacity(disk.Usage().Bytes)
+		disk.SetCapacity(0) // not even the reserve makes room
 		time.Sleep(soon)
 		require.ErrorIs(t, at.tryTrade(s.Sender, 100), crashfs.ErrFull)
 
@@ -220,6 +235,22 @@ func TestAPageMapThatOutlivesItsFramesCondemnsNoOthers(t *testing.T) {
 		require.NoError(t, s.Close(at.Ctx))
 		require.NoError(t, at.Restart())
 		require.Equal(t, rig.Range(0, 10, 1000, 1200), at.on(next).drain().delivered)
+	})
+}
+
+func TestCloseCountsRowsThatWentWithALockThatAnotherClientNowHas(t *testing.T) {
+	onEachDisk(t, func(t *testing.T, at *site) {
+		at.Stop()
+		s := at.start(tinySegments)
+		at.trade(s, 0, 17)
+		at.remove(append(at.snapshot().names(), ".lock")...)
+		lock, err := at.fs.Lock(at.slot + "/.lock")
+		require.NoError(t, err)
+		defer lock.Close()
+		require.ErrorIs(t, s.Close(at.Ctx), sender.ErrUndelivered)
+		require.EqualValues(t, 17, s.Stats().RowsLost)
+		rig.Balanced(t, s.Stats())
+		require.Empty(t, at.snapshot(), "the folder is the other's")
 	})
 }
 
