@@ -23,13 +23,8 @@ import (
 // cuts are the indexes, ascending, at which the rows of another flush begin. Rows
 // with no timestamp share no block across one.
 func (c *Client) Deliver(ctx context.Context, rows []qwp.Row, cuts []int) (*Refusal, error) {
-	var flushes isolate.Group
-	start := 0
-	for _, end := range append(slices.Clip(cuts), len(rows)) {
-		flushes = append(flushes, isolate.Unit{Rows: rows[start:end], Batch: int64(len(flushes))})
-		start = end
-	}
-	refusal, err := c.deliver(ctx, &batch{groups: []isolate.Group{flushes}}, &judge{policy: c.opts.Policy})
+	group := isolate.Group{{Rows: rows, Cuts: cuts}}
+	refusal, err := c.deliver(ctx, &batch{groups: []isolate.Group{group}}, &judge{policy: c.opts.Policy})
 	if refusal != nil {
 		refusal.numberRow(refusal.Row)
 	}
@@ -44,7 +39,7 @@ func (c *Client) deliver(ctx context.Context, b *batch, j *judge) (*Refusal, err
 	case refusal == nil && err == nil && b.unpackable != nil:
 		return refuseUnpackable(b.unpackable), nil
 	case refusal != nil && refusal.Row > 0:
-		refusal.Row = byTable(b.groups[refusal.From].Rows())[refusal.Row-1] + 1
+		refusal.Row = slices.Concat(runsOf(b.groups[refusal.From])...)[refusal.Row-1] + 1
 	}
 	return refusal, err
 }
@@ -62,9 +57,6 @@ func refuseUnpackable(cause error) *Refusal {
 func packDeferred(rows []qwp.Row, frameLimit int) ([][]byte, error) {
 	return qwp.Pack(rows, qwp.FlagGorilla|qwp.FlagDeltaSymbols|qwp.FlagDeferCommit, frameLimit)
 }
-
-// byTable returns the indexes of rows, a table at a time, in order of appearance.
-func byTable(rows []qwp.Row) []int { return slices.Concat(tablesOf(rows)...) }
 
 // tablesOf returns the indexes of each table's rows, in order of appearance.
 func tablesOf(rows []qwp.Row) (tables [][]int) {
@@ -146,38 +138,67 @@ func (b *batch) Read(take func(*transport.Frame) (bool, error)) error {
 
 // pack makes the frames of the next group, and reports whether it could.
 func (b *batch) pack() bool {
-	for rest := b.groups[b.next]; len(rest) > 0; {
-		n := sharingBlocks(rest)
-		// Packing groups rows by table. If they are so already, it keeps their order, and
-		// a row that the server names can be traced.
-		rows := rest[:n].Rows()
-		frames, err := packDeferred(pick(rows, byTable(rows)), b.frameLimit)
+	g := b.groups[b.next]
+	rows := g.Rows()
+	for _, run := range runsOf(g) {
+		frames, err := packDeferred(pick(rows, run), b.frameLimit)
 		if err != nil {
 			b.frames = nil
 			b.unpackable = err
 			return false
 		}
 		b.frames = append(b.frames, frames...)
-		rest = rest[n:]
 	}
 	wire.MakeCommit(b.frames[len(b.frames)-1])
 	return true
 }
 
-// sharingBlocks returns how many of g's first units may be packed together. The server gives one
-// time to all the rows of a block that have none, so those must be of one flush.
-func sharingBlocks(g isolate.Group) int {
-	var untimed *isolate.Unit // the first with such rows
-	for i := range g {
-		switch {
-		case !slices.ContainsFunc(g[i].Rows, func(row qwp.Row) bool { return row.Timestamp.IsNull() }):
-		case untimed == nil:
-			untimed = &g[i]
-		case untimed.Batch != g[i].Batch:
-			return i
+// runsOf divides the rows of g, as indexes, into runs that may be packed together. The server
+// gives one time to all the rows of a block that have none, so those must be of one flush.
+//
+// Packing groups rows by table. A run is so already, which means that the server sees its rows
+// in this order, and a row that it names can be traced.
+func runsOf(g isolate.Group) (runs [][]int) {
+	rows := g.Rows()
+	start := 0
+	for _, end := range append(untimedCuts(g), len(rows)) {
+		run := slices.Concat(tablesOf(rows[start:end])...)
+		for i := range run {
+			run[i] += start
 		}
+		runs = append(runs, run)
+		start = end
 	}
-	return len(g)
+	return runs
+}
+
+// untimedCuts returns the index of each row of g that has no timestamp, and is of another flush
+// than the last such row.
+func untimedCuts(g isolate.Group) (cuts []int) {
+	type flush struct {
+		batch int64
+		cuts  int // how many of its unit's come before it
+	}
+	var latest *flush
+	first := 0
+	for _, u := range g {
+		for i := range u.Rows {
+			if !u.Rows[i].Timestamp.IsNull() {
+				continue
+			}
+			passed, _ := slices.BinarySearch(u.Cuts, i+1)
+			own := flush{u.Batch, passed}
+			switch {
+			case latest == nil:
+				latest = new(own)
+			case *latest != own:
+				*latest = own
+				cuts = append(cuts, first+i)
+			}
+		}
+		first += len(u.Rows)
+	}
+	return cuts
 }
 
 func (b *batch) Accepted(group int64) { b.accepted.Store(group + 1) }

@@ -53,7 +53,7 @@ type lane struct {
 
 // add appends the rows of p, and returns them. byRow lets the search split a flush.
 func (l *lane) add(p *queue.Part, byRow bool) isolate.Group {
-	units := isolate.Group{{Rows: p.Rows, First: p.First, Batch: p.From, Kind: isolate.Flush}}
+	units := isolate.Group{{Rows: p.Rows, First: p.First, Batch: p.From, Kind: isolate.Flush, Cuts: p.Cuts}}
 	switch {
 	case p.Table == "":
 		units[0].Kind = isolate.Transaction

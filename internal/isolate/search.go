@@ -26,6 +26,9 @@ type Unit struct {
 	First int64
 	Batch int64 // the same for all units of one flush
 	Kind  Kind
+	// Cuts are the indexes in Rows, ascending, at which a transaction's next auto-flush
+	// begins. They are for whoever sends it.
+	Cuts []int
 }
 
 // A Kind says what a Unit is.

@@ -139,6 +139,9 @@ func (r *Reader) keepTransaction(f *slot.Frame) error {
 		}
 		g.to = f.To
 		g.memory += int64(len(f.Data))
+		if len(g.parts) > 0 && len(m.Blocks) > 0 {
+			g.parts[0].Cuts = append(g.parts[0].Cuts, len(g.parts[0].Rows))
+		}
 		for _, block := range m.Blocks {
 			g.add("", block)
 		}

@@ -16,6 +16,8 @@ type Part struct {
 	From, To int64  // the frames of its group
 	Table    string // folded; "" for a transaction
 	Rows     []qwp.Row
+	// Cuts are the indexes in Rows, ascending, at which a transaction's next frame begins.
+	Cuts []int
 	// First numbers its first row among all the rows that the queue has kept back.
 	First int64
 

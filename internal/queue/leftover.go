@@ -37,6 +37,7 @@ func gather(groups []*keptGroup, why func(*Part) *rejection.Error) leftover {
 		row   qwp.Row
 		table string
 		owner int // an index into left.groups
+		frame int // which of its owner's it is from
 	}
 	var left leftover
 	var rows []owned
@@ -49,8 +50,9 @@ func gather(groups []*keptGroup, why func(*Part) *rejection.Error) leftover {
 			whole.Amount = amount
 			own := leftoverGroup{span: slot.Span{From: g.from, To: g.to}}
 			for _, p := range g.parts {
-				for _, row := range own.add(p, why) {
-					rows = append(rows, owned{row, wire.Fold(row.Table), len(left.groups)})
+				for i, row := range own.add(p, why) {
+					frame, _ := slices.BinarySearch(p.Cuts, i+1) // a part that has cuts is left over whole
+					rows = append(rows, owned{row, wire.Fold(row.Table), len(left.groups), frame})
 				}
 			}
 			if g.unaccepted < g.amount.Rows {
@@ -68,7 +70,7 @@ func gather(groups []*keptGroup, why func(*Part) *rejection.Error) leftover {
 	for place, r := range rows {
 		// The server gives one time to all such rows of a block, so they must be of one flush.
 		if r.row.Timestamp.IsNull() {
-			if untimed != nil && untimed.table == r.table && untimed.owner != r.owner {
+			if untimed != nil && untimed.table == r.table && (untimed.owner != r.owner || untimed.frame != r.frame) {
 				left.job.cuts = append(left.job.cuts, place)
 			}
 			untimed = &rows[place]

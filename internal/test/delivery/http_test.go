@@ -356,3 +356,17 @@ func TestColumnNamedLikeTheDesignatedTimestampIsExplained(t *testing.T) {
 		})
 	}
 }
+
+// Rows with the server's time are packed a flush at a time, and each flush a table at a time.
+func TestRowThatTheServerNamesIsTracedInAKeptTransaction(t *testing.T) {
+	inIncident(t, slowLink, func(t *testing.T, in *incident) {
+		s := connectConf(in.Rig, in.HTTPConf()+"transaction=on;auto_flush_rows=2;auto_flush_interval=off;")
+		for range 5 {
+			for range 2 {
+				require.NoError(t, s.Table(rig.Table).Int64Column("n", 1).AtServerTime(in.Ctx))
+				require.NoError(t, s.Table(brokenTable).StringColumn("n", "guest").AtServerTime(in.Ctx))
+			}
+			require.Contains(t, rig.Rejection(t, s.Drain(in.Ctx)).Message, "row 2 of the batch")
+		}
+	})
+}

@@ -429,3 +429,25 @@ func TestRetryGivesEachFlushWithTheServersTimeItsOwnBlock(t *testing.T) {
 		require.False(t, shared.Load())
 	})
 }
+
+func TestKeptTransactionGivesEachAutoFlushWithTheServersTimeItsOwnBlock(t *testing.T) {
+	merging(t, func(t *testing.T, sc *scene) {
+		const transactions, rowsEach = 30, 3
+		requests := sc.recordMessages()
+		s := sc.open(retrying + "transaction=on;auto_flush_rows=1;")
+		for range transactions {
+			for range rowsEach {
+				require.NoError(t, s.Table(rig.Table).StringColumn("n", "guest").AtServerTime(sc.Ctx))
+			}
+			require.NoError(t, s.Flush(sc.Ctx))
+			time.Sleep(100 * time.Millisecond)
+		}
+		require.Error(t, s.Drain(sc.Ctx))
+		require.Less(t, len(sc.archives()), transactions)
+		sc.mend()
+		sc.awaitRows(rig.Table, transactions*rowsEach)
+		for _, req := range requests.All() {
+			require.False(t, slices.ContainsFunc(req.Message.Blocks, func(b qwp.Block) bool { return b.RowCount > 1 }))
+		}
+	})
+}
