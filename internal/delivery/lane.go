@@ -30,6 +30,8 @@ type lane struct {
 	search *isolate.Search
 	judge  judge
 	pauses backoff.Backoff
+	// postponed are units that wait outside the search; see [quarantine.postpone].
+	postponed []isolate.Unit
 
 	retryAt   time.Time     // nothing is sent before it
 	offerAt   time.Time     // no stretch is

@@ -65,6 +65,8 @@ type quarantine struct {
 	// settling means that nothing flows until no rows are kept back any more.
 	settling bool
 	closing  bool
+	// Unless horizon is 0, the rows from that number on are postponed.
+	horizon int64
 	// lockstep means that the producer publishes nothing until its last flush is settled.
 	// A rest between stretches would gather no rows, and only hold up those of other tables.
 	lockstep bool
@@ -141,6 +143,9 @@ func (q *quarantine) admit(parts []*queue.Part, kept queue.Kept, now time.Time) 
 		}
 		l.add(p, q.opts.IsolateRows)
 	}
+	if kept.FirstRow >= q.horizon {
+		q.resume()
+	}
 	for _, l := range q.lanes {
 		l.search.Forget(kept.FirstRow)
 	}
@@ -152,11 +157,30 @@ func (q *quarantine) admit(parts []*queue.Part, kept queue.Kept, now time.Time) 
 	}
 }
 
+// postpone sets the rows from the number first on aside, until all before them have left the
+// queue. Nothing flows meanwhile. first must begin a group, and not the oldest.
+func (q *quarantine) postpone(first int64) {
+	q.horizon = first
+	q.settling = true
+	for _, l := range q.lanes {
+		l.postponed = append(l.search.Withdraw(first), l.postponed...)
+	}
+}
+
+// resume gives the lanes their postponed rows back.
+func (q *quarantine) resume() {
+	q.horizon = 0
+	for _, l := range q.lanes {
+		l.search.Add(l.postponed...)
+		l.postponed = nil
+	}
+}
+
 // release closes the lanes that are no longer needed. No flow may be under way, as a row
 // in flight could then be overtaken.
 func (q *quarantine) release(now time.Time) {
 	q.lanes = slices.DeleteFunc(q.lanes, func(l *lane) bool {
-		return l.empty() && (!q.opts.Quarantine || !now.Before(l.stayEnds()))
+		return l.empty() && len(l.postponed) == 0 && (!q.opts.Quarantine || !now.Before(l.stayEnds()))
 	})
 }
 

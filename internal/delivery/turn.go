@@ -125,13 +125,30 @@ func (w *Worker) probeRefused(l *lane, b *batch, refusal *Refusal) error {
 	case w.describe(refusal.Error, b) != nil:
 		return queue.ErrDropped
 	case refusal.Policy == rejection.Terminal:
-		w.halt(refusal.Error)
+		w.haltIfOldest(l, blamed, refusal.Error)
 	default:
 		refusal.Outcome = rejection.Stalled
 		l.retry(refusal.Error, time.Now())
 		w.tell.Report(refusal.Error)
 	}
 	return nil
+}
+
+// haltIfOldest halts for e if the suspects, which l has sent, are all of the oldest group. That is
+// the one that an operator can skip. Otherwise their second half, and all rows after it, are
+// postponed, so that a refusal that recurs ends up being about the oldest group alone.
+func (w *Worker) haltIfOldest(l *lane, suspects isolate.Group, e *rejection.Error) {
+	middle := len(suspects) / 2
+	for middle < len(suspects)-1 && suspects[middle].Batch == suspects[0].Batch {
+		middle++
+	}
+	first, behindOthers := w.queue.GroupStart(suspects[middle].First)
+	if !behindOthers {
+		w.halt(e)
+		return
+	}
+	l.endRetries()
+	w.quarantine.postpone(first)
 }
 
 // settleRefused records the final refusal of g in its lane and in the queue.

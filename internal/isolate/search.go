@@ -141,6 +141,22 @@ func (s *Search) Forget(first int64) {
 	s.sample = max(0, s.sample-parked)
 }
 
+// Withdraw takes out the units whose rows are numbered from first on, and returns them in
+// order. They may be added again. A stretch that has been refused must be offered anew.
+func (s *Search) Withdraw(first int64) []Unit {
+	open, parked := countBelow(s.open, first), countBelow(s.parked, first)
+	withdrawn := slices.Concat(s.open[open:], s.parked[parked:])
+	slices.SortFunc(withdrawn, compareUnits)
+	s.open = slices.Delete(s.open, open, len(s.open))
+	s.screened = min(s.screened, open)
+	s.sizes.narrow = min(s.sizes.narrow, open)
+	s.parked = slices.Delete(s.parked, parked, len(s.parked))
+	s.stretch = 0
+	return withdrawn
+}
+
+func compareUnits(a, b Unit) int { return cmp.Compare(a.First, b.First) }
+
 // countBelow returns how many of the units, which are in order, are numbered below first.
 func countBelow(units []Unit, first int64) int {
 	n, _ := slices.BinarySearchFunc(units, first, func(u Unit, first int64) int { return cmp.Compare(u.First, first) })
@@ -193,7 +209,7 @@ func (s *Search) screen() {
 	if s.version != s.evidence.version {
 		s.version = s.evidence.version
 		s.open = append(s.open, s.parked...)
-		slices.SortFunc(s.open, func(a, b Unit) int { return cmp.Compare(a.First, b.First) })
+		slices.SortFunc(s.open, compareUnits)
 		s.parked = nil
 		s.confirmed = s.confirmed && s.evidence.faults > 0
 		s.screened = 0

@@ -128,6 +128,18 @@ func (q *Queue) DescribePart(e *rejection.Error, row int64) error {
 	return nil
 }
 
+// GroupStart returns the number of the first row that is kept back of the group with the row
+// of this number. It reports false if that group is the oldest, or gone.
+func (q *Queue) GroupStart(row int64) (first int64, behindOthers bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	g, _ := q.mu.lead.find(row)
+	if g == nil || g == q.mu.lead.groups[0] {
+		return 0, false
+	}
+	return g.parts[0].First, true
+}
+
 // ArchiveKept puts the refused rows of the oldest groups that are wholly settled into one
 // archive, and retires those groups. After an error it must be called again, as they
 // can no longer be dropped.

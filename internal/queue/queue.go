@@ -163,7 +163,7 @@ func (q *Queue) announce(found slot.Recovery, state slot.State) {
 
 // Start forgets why the slot's last sender halted, and starts the goroutines.
 func (q *Queue) Start() {
-	_ = q.slot.ClearHalt() // only `qferry status` reads it
+	_ = q.slot.ClearHalt() // the note only informs an operator
 	ctx, stop := context.WithCancel(context.Background())
 	q.stop = stop
 	q.tasks.Go(func() { q.maintain(ctx) })
@@ -204,7 +204,7 @@ func (q *Queue) Halt(e *rejection.Error) {
 	if e.Err != nil {
 		note.Cause = e.Err.Error()
 	}
-	_ = q.slot.NoteHalt(note) // only `qferry status` reads it
+	_ = q.slot.NoteHalt(note) // it only informs an operator
 	err := fmt.Errorf("%w: %w", ErrHalted, e)
 	q.mu.Lock()
 	defer q.mu.Unlock()
