@@ -312,8 +312,7 @@ func (w *world) checkLedger() {
 		// after a power cut has set the watermark back.
 		givenUp := aside || r.retried || r.exposed || slices.ContainsFunc(w.losses, func(l loss) bool { return r.id < l.below })
 		// Rows with a proven fault wait for a stretch, and others pass them.
-		const proof = 6
-		parked := r.txn == 0 && w.refusals[r.table] >= proof
+		parked := r.txn == 0 && w.refusals[r.table] >= leastProof
 		// A bad row is passed by the rest of its flush, and may yet arrive if a halt or a crash leaves it in the slot.
 		isolated := w.cfg.IsolateRows && r.txn == 0 && r.blamed
 		if r.overtaken != nil && !givenUp && !parked && !isolated {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing/synctest"
 	"time"
@@ -30,6 +31,7 @@ type world struct {
 	primary int
 	disk    *crashfs.FS
 	faults  *faults
+	wheel   []func(*world) // the history's steps, each as often as its weight
 
 	proc      *process // nil between processes
 	processes int
@@ -38,6 +40,8 @@ type world struct {
 	hostPad   int      // bytes added to the host of each row that is written now
 	broken    []string // the tables that a lasting fault has struck
 	leftover  *int64   // the rows that the next process must recover, if that is known
+
+	secondFault bool // the bad rows that are written now have a bad key, not a bad number
 }
 
 func newWorld(j *journal, draw func(dice) settings) *world {
@@ -108,11 +112,14 @@ func (w *world) run() {
 	if w.mayCompact() && w.seed%3 == 0 {
 		steps = append(steps, step{3, onHandle((*world).outageToCompact)})
 	}
-	var wheel []func(*world)
 	for _, s := range steps {
 		for range s.weight {
-			wheel = append(wheel, s.do)
+			w.wheel = append(w.wheel, s.do)
 		}
+	}
+	wheel := w.wheel
+	if w.seed%4 == 1 { // a spell takes steps of its own, so it is not among those
+		wheel = slices.Concat(wheel, slices.Repeat([]func(*world){(*world).badSpell}, 8))
 	}
 
 	for range 10 + w.IntN(70) {
@@ -141,6 +148,7 @@ func (w *world) settle() {
 	}
 	for _, h := range w.proc.handles {
 		w.observe(h)
+		w.checkHalt(h)
 	}
 	w.trackSyncs()
 	w.trackErasure()
@@ -229,7 +237,9 @@ func (w *world) finish() {
 	w.heal()
 	if w.cfg.PolicyFor(rejection.SchemaMismatch) != rejection.RejectAndContinue || w.cfg.DLQRetry {
 		for _, name := range tables { // the bad rows would block the slot, or stay archived, for ever
-			must(w.nodes[0].AlterColumn(name, healedColumn))
+			for _, column := range healedColumns {
+				must(w.nodes[0].AlterColumn(name, column))
+			}
 		}
 	}
 	w.sleep(2 * ackTimeout) // what the faults set in motion runs its course
@@ -245,6 +255,7 @@ func (w *world) finish() {
 	}
 	if !w.failed() {
 		w.checkLedger()
+		w.checkSharedTimes()
 	}
 }
 

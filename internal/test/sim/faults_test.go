@@ -36,8 +36,8 @@ var faultSteps = []step{
 	{4, (*world).heal},
 }
 
-// healedColumn makes the server take the bad rows.
-var healedColumn = qwptest.Column{Name: "bad", Type: qwp.TypeVarchar}
+// healedColumns make the server take the bad rows.
+var healedColumns = []qwptest.Column{{Name: "bad", Type: qwp.TypeVarchar}, {Name: "key", Type: qwp.TypeVarchar}}
 
 // faults holds those that wait for their moment, which comes on some other
 // goroutine than the driver's.
@@ -181,6 +181,7 @@ func (f *faults) interceptor() func(qwptest.Request) qwptest.Action {
 			f.blameLines(rows, action)
 			return action
 		}
+		f.noteUntimed(req.Message)
 		group := slices.Concat(groups[req.Conn], rows)
 		if groups[req.Conn] = group; req.Message.Flags&qwp.FlagDeferCommit == 0 {
 			delete(groups, req.Conn)

@@ -29,6 +29,8 @@ type row struct {
 	id      int
 	table   string
 	bad     bool
+	badKey  bool   // if it is bad, that is for its key
+	untimed bool   // it takes the server's time
 	hostPad int    // bytes that make its host a large symbol of its own
 	lane    string // rows of one lane and table must first arrive in order
 	txn     int    // 0 outside a transaction
@@ -78,6 +80,8 @@ type model struct {
 	refusals map[string]int    // messages with rows of a table that the server has had cause to refuse
 	archives map[string][]*row // by path, those that a live process reported
 	told     map[string]bool   // paths that any process reported
+
+	sharedTimes [][]*row // the untimed rows of each block that has had several
 }
 
 func newModel(j *journal) *model {

@@ -109,7 +109,10 @@ func (w *world) checkRetirement(p *process, e *rejection.Error, rows []*row) {
 	w.checkPolicy(e, rejection.RejectAndContinue)
 
 	// Isolation also sets aside, under the batch's category, a row that is too large.
-	refused := func(r *row) bool { return r.blamed || w.cfg.IsolateRows && w.limited.Load() && large(r.id) }
+	refused := func(r *row) bool {
+		unseenInStretch := w.usesServerTime() && w.refusals[r.table] >= leastProof
+		return r.blamed || unseenInStretch || w.cfg.IsolateRows && w.limited.Load() && large(r.id)
+	}
 	var own int64
 	w.locked(func() {
 		unsent := strings.Contains(e.Error(), "closed before it had a verdict")

@@ -18,6 +18,7 @@ var tables = []string{"a", "b"}
 var columns = []qwptest.Column{
 	{Name: "id", Type: qwp.TypeLong}, {Name: "host", Type: qwp.TypeSymbol}, {Name: "kind", Type: qwp.TypeSymbol},
 	{Name: "price", Type: qwp.TypeDouble}, {Name: "note", Type: qwp.TypeVarchar}, {Name: "bad", Type: qwp.TypeLong},
+	{Name: "key", Type: qwp.TypeUUID},
 }
 
 // A record is a row's values. All follow from its id, so that a value which has
@@ -27,9 +28,10 @@ type record struct {
 	Host  string    `qdb:"host,symbol"` // new ones keep appearing
 	Kind  *string   `qdb:"kind,symbol"` // old ones keep coming back
 	Price float64   `qdb:"price"`
-	Note  *string   `qdb:"note"` // now and then above the smallest segment and size limit
-	Bad   *string   `qdb:"bad"`  // text, which the server refuses for this column
-	Time  time.Time `qdb:",timestamp"`
+	Note  *string   `qdb:"note"`       // now and then above the smallest segment and size limit
+	Bad   *string   `qdb:"bad"`        // text, which the server refuses for this column
+	Key   *string   `qdb:"key"`        // text, which the server takes only if it is a UUID
+	Time  time.Time `qdb:",timestamp"` // zero for the server's
 }
 
 func large(id int) bool { return id%59 == 58 }
@@ -51,8 +53,16 @@ func recordOf(written *row) record {
 	if written.hostPad > 0 {
 		r.Host = strconv.Itoa(id) + strings.Repeat("h", written.hostPad)
 	}
-	if written.bad {
+	switch {
+	case written.bad && written.badKey:
+		r.Key = new("no key")
+	case written.bad:
 		r.Bad = new("no number")
+	case id%7 == 2:
+		r.Key = new("123e4567-e89b-12d3-a456-426614174000")
+	}
+	if written.untimed {
+		r.Time = time.Time{}
 	}
 	return r
 }
@@ -70,8 +80,9 @@ func (r record) matches(row qwp.Row) bool {
 		v := row.Get(name)
 		return v.IsNull() == (want == nil) && v.Text() == text(want)
 	}
-	return same("host", &r.Host) && same("kind", r.Kind) && same("note", r.Note) && same("bad", r.Bad) &&
-		row.Get("price").Float64() == r.Price && row.Timestamp.Time().Equal(r.Time)
+	sameKey := same("key", r.Key) || r.Key != nil && row.Get("key").Type() == qwp.TypeUUID
+	return sameKey && same("host", &r.Host) && same("kind", r.Kind) && same("note", r.Note) && same("bad", r.Bad) &&
+		row.Get("price").Float64() == r.Price && (r.Time.IsZero() || row.Timestamp.Time().Equal(r.Time))
 }
 
 // A way writes records, and returns how many the sender took.
@@ -94,7 +105,16 @@ func writeRows(ctx context.Context, s *sender.Sender, table string, records []re
 		if r.Bad != nil {
 			s.StringColumn("bad", *r.Bad)
 		}
-		if err := s.At(ctx, r.Time); err != nil {
+		if r.Key != nil {
+			s.StringColumn("key", *r.Key)
+		}
+		var err error
+		if r.Time.IsZero() {
+			err = s.AtServerTime(ctx)
+		} else {
+			err = s.At(ctx, r.Time)
+		}
+		if err != nil {
 			return i, err
 		}
 	}
@@ -122,6 +142,7 @@ func writeColumns(ctx context.Context, s *sender.Sender, table string, records [
 		sender.Float64s("price", pluck(records, func(r record) float64 { return r.Price })),
 		optional(sender.Strings, "note", func(r record) *string { return r.Note }),
 		optional(sender.Strings, "bad", func(r record) *string { return r.Bad }),
+		optional(sender.Strings, "key", func(r record) *string { return r.Key }),
 		sender.Times(pluck(records, func(r record) time.Time { return r.Time })),
 	)
 }

@@ -74,7 +74,7 @@ var expectedEvents = []string{
 	"disk error", "failover", "schema_mismatch archived", "schema_mismatch discarded", "uncommitted archived",
 	"overflow discarded", "storage stalled", "halted", "slow link", "lasting fault", "caught up under load over ws",
 	"caught up under load over http", "schema_mismatch archived over http", "backlog moved to http", "backlog moved to ws",
-	"archive retried and removed",
+	"archive retried and removed", "shared time",
 	"compaction", "compacted file read",
 }
 

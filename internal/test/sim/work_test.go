@@ -118,8 +118,11 @@ func (w *world) writeRows(h *handle, n, badAt int, patience time.Duration) error
 	}
 	table, way := oneOf(w.dice, tables[0], tables[0], tables[1]), oneOf(w.dice, ways...)
 	rows := make([]*row, n)
+	untimed := way.name == "rows" && w.usesServerTime()
 	for i := range rows {
-		rows[i] = w.add(row{table: table, bad: i == badAt, hostPad: w.hostPad, lane: h.lane, txn: h.txn})
+		rows[i] = w.add(row{
+			table: table, bad: i == badAt, badKey: w.secondFault, untimed: untimed, hostPad: w.hostPad, lane: h.lane, txn: h.txn,
+		})
 	}
 	records := pluck(rows, recordOf)
 	what := fmt.Sprintf("%s writes %v to %s as %s", h.name, ids(rows), table, way.name)
