@@ -239,7 +239,7 @@ func (w *world) checkNothingIsLeft() {
 		w.failf("recovery", "the last process drained and closed, and this one says %+v", s)
 	}
 	if w.cfg.DLQRetry {
-		w.sleep(retriesEnd)
+		w.sleep(w.retriesEnd())
 	}
 	if err := w.stop(ample); err != nil {
 		w.failf("progress", "closing fails with no faults: %v", err)
@@ -293,6 +293,10 @@ func (w *world) checkLedger() {
 	defer w.mu.Unlock()
 	losses := slices.Clone(w.losses)
 	firstOf := map[int]*row{} // by transaction
+	spoilt := map[int]bool{}  // likewise
+	for _, r := range w.rows {
+		spoilt[r.txn] = spoilt[r.txn] || r.bad
+	}
 	for _, r := range w.rows {
 		aside := archived[r] || r.discarded
 		switch {
@@ -315,7 +319,9 @@ func (w *world) checkLedger() {
 		parked := r.txn == 0 && w.refusals[r.table] >= leastProof
 		// A bad row is passed by the rest of its flush, and may yet arrive if a halt or a crash leaves it in the slot.
 		isolated := w.cfg.IsolateRows && r.txn == 0 && r.blamed
-		if r.overtaken != nil && !givenUp && !parked && !isolated {
+		// So may a transaction with one, in a quarantine, where later rows do not wait for its archive.
+		quarantined := w.cfg.Quarantine && r.txn != 0 && spoilt[r.txn]
+		if r.overtaken != nil && !givenUp && !parked && !isolated && !quarantined {
 			w.failf("order", "%v first arrived after row %d", r, r.overtaken.id)
 		}
 

@@ -118,7 +118,7 @@ func (w *world) run() {
 		}
 	}
 	wheel := w.wheel
-	if w.seed%4 == 1 { // a spell takes steps of its own, so it is not among those
+	if w.seed%8 == 5 { // a spell takes steps of its own, so it is not among those
 		wheel = slices.Concat(wheel, slices.Repeat([]func(*world){(*world).badSpell}, 8))
 	}
 

@@ -182,6 +182,9 @@ func (w *world) pausedServer() {
 	node := w.nodes[w.primary]
 	w.checkCatchesUp() // so that there is a connection
 	before := node.Stats().Connections
+	if w.proc.scheme == overHTTP && node.Stats().Rejections > 0 {
+		before++ // one that has outlived a refusal is replaced
+	}
 	w.notef("fault: %s pauses", node.Addr())
 	node.Stall()
 	w.produce(5 * time.Second)

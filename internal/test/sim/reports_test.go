@@ -110,7 +110,8 @@ func (w *world) checkRetirement(p *process, e *rejection.Error, rows []*row) {
 
 	// Isolation also sets aside, under the batch's category, a row that is too large.
 	refused := func(r *row) bool {
-		unseenInStretch := w.usesServerTime() && w.refusals[r.table] >= leastProof
+		// The server sees no message of a stretch after the first that it refuses.
+		unseenInStretch := (w.usesServerTime() || w.limited.Load()) && w.refusals[r.table] >= leastProof
 		return r.blamed || unseenInStretch || w.cfg.IsolateRows && w.limited.Load() && large(r.id)
 	}
 	var own int64

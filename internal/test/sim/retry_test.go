@@ -8,8 +8,13 @@ import (
 	"github.com/qferry/qferry/rejection"
 )
 
-// retriesEnd is long enough for a healthy system to deliver and remove every archive.
-const retriesEnd = 2 * time.Minute
+// retriesEnd returns a time that is enough for a healthy system to deliver and remove every
+// archive. Each can take a probe and a batch for each table, and each of those an upload.
+func (w *world) retriesEnd() time.Duration {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return 2*time.Minute + time.Duration(2*len(tables)*len(w.told))*w.uploadDelay
+}
 
 // checkNotOwedARetry checks that an archive which is left at the end of a history
 // is one that dlq_retry leaves alone.
