@@ -114,12 +114,7 @@ func TestFlushWhoseSyncFailsKeepsItsRowsAndSendsNone(t *testing.T) {
 		inScene(t, func(t *testing.T, sc *scene) {
 			s := sc.open(sceneSlot + keys + "sf_durability=flush;auto_flush=off;")
 			require.NoError(t, sc.Publish(s, 0, 3).Wait(sc.Ctx))
-			sc.disk.SetHook(func(op crashfs.Op) error {
-				if op.Kind == crashfs.Sync && strings.HasSuffix(op.Path, ".sfa") {
-					return crashfs.ErrIO
-				}
-				return nil
-			})
+			sc.onSegmentSync(func() error { return crashfs.ErrIO })
 			sc.Write(s, 3, 6)
 			require.ErrorIs(t, s.Flush(sc.Ctx), crashfs.ErrIO)
 			time.Sleep(time.Second)

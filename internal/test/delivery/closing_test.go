@@ -100,7 +100,10 @@ func TestRowThatRacesWithCloseIsIncludedOrRefused(t *testing.T) {
 					sc.Write(s, 0, start)
 					closed := make(chan error)
 					for range 2 {
-						go func() { closed <- s.Close(sc.Ctx) }()
+						go func() {
+							_ = s.Stats() // for the race detector
+							closed <- s.Close(sc.Ctx)
+						}()
 					}
 					n := start
 					for ; n < start+200; n++ {

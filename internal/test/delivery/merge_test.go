@@ -48,6 +48,7 @@ func (sc *scene) publishEach(s *sender.Sender, from, to int64, bad ...int64) (re
 	return receipts
 }
 
+// recordMessages collects every message that the server reads from now on.
 func (sc *scene) recordMessages() *rig.Recorder[qwptest.Request] {
 	var requests rig.Recorder[qwptest.Request]
 	sc.Intercept(func(req qwptest.Request) qwptest.Action {

@@ -199,24 +199,3 @@ func TestSecondGoroutineIsCaughtWhileTheFirstWaitsForRoom(t *testing.T) {
 		}
 	}
 }
-
-// The race detector is the judge here.
-func TestCloseFromAnotherGoroutineIsNoMistake(t *testing.T) {
-	inScene(t, func(t *testing.T, sc *scene) {
-		s := sc.open("")
-		closed := make(chan error)
-		sc.Write(s, 0, 10)
-		go func() {
-			_ = s.Stats()
-			closed <- s.Close(sc.Ctx)
-		}()
-		taken := int64(10)
-		err := rig.Row(sc.Ctx, s, taken)
-		for ; err == nil; err = rig.Row(sc.Ctx, s, taken) {
-			taken++
-		}
-		require.ErrorIs(t, err, sender.ErrClosed)
-		require.NoError(t, <-closed)
-		require.Equal(t, rig.Range(0, taken), sc.IDs())
-	})
-}

@@ -133,6 +133,7 @@ func TestArchivesStayWithoutTheKey(t *testing.T) {
 		sc.open(sceneSlot)
 		sc.pass(time.Hour)
 		require.Empty(t, sc.IDs())
+		require.Len(t, sc.archives(), 3)
 	})
 }
 

@@ -77,16 +77,6 @@ func TestFlappingLinkThatCanCarryAFrameBlamesNoRow(t *testing.T) {
 	})
 }
 
-// recordRequests collects every message that the server reads from now on.
-func (sc *scene) recordRequests() *rig.Recorder[qwptest.Request] {
-	requests := new(rig.Recorder[qwptest.Request])
-	sc.Intercept(func(req qwptest.Request) qwptest.Action {
-		requests.Add(req)
-		return qwptest.Action{}
-	})
-	return requests
-}
-
 func usesDictionary(req qwptest.Request) bool { return req.Message.Flags&qwp.FlagDeltaSymbols != 0 }
 
 func TestRowsPayForTheOldDictionaryUntilTheConnectionHasIt(t *testing.T) {
@@ -98,7 +88,7 @@ func TestRowsPayForTheOldDictionaryUntilTheConnectionHasIt(t *testing.T) {
 				s := sc.open(keys)
 				sc.growDictionary(s, dictionary)
 				sc.Cut()
-				requests := sc.recordRequests()
+				requests := sc.recordMessages()
 				for id := int64(0); id < rows; id += 10 {
 					require.NoError(t, sc.publishPadded(s, id, id+10, rowSize).Wait(sc.Ctx))
 				}
@@ -128,7 +118,7 @@ func TestRowsPayForTheOldDictionaryUntilTheConnectionHasIt(t *testing.T) {
 func TestConnectionThatWasThereFromTheStartAlwaysUsesTheDictionary(t *testing.T) {
 	rig.OnlyQWP(t, "a dictionary for each connection")
 	inScene(t, func(t *testing.T, sc *scene) {
-		requests := sc.recordRequests()
+		requests := sc.recordMessages()
 		s := sc.open("transaction=on;auto_flush_rows=4;")
 		sc.growDictionary(s, 256<<10)
 		sc.Write(s, 100, 110) // these symbols get into the dictionary, and into no frame that is sent
