@@ -214,6 +214,14 @@ func (e *Evidence) faultsOf(rows []qwp.Row) map[feature]bool {
 	return found
 }
 
+// namedFaultsOf is faultsOf for the columns that a message names.
+func (e *Evidence) namedFaultsOf(rows []qwp.Row, message string) map[feature]bool {
+	message = wire.Fold(message)
+	found := e.faultsOf(rows)
+	maps.DeleteFunc(found, func(f feature, _ bool) bool { return !NamesColumn(message, f.column) })
+	return found
+}
+
 // addSuspects adds to seen those features of rows that are under suspicion, and
 // reports whether any was new to it.
 func (e *Evidence) addSuspects(seen map[*tally]bool, rows []qwp.Row) (added bool) {

@@ -372,15 +372,20 @@ func (s *Search) countFaults(u Unit, tablesOnly bool) int {
 }
 
 // refuseStretch takes out the units of a stretch that share a fault with its sample, which
-// has been refused too. Other faults may have been mended, so each needs a sample of its
-// own. So does a transaction with fewer faults than the sample, which was only the oldest.
-// Transactions that only waited behind those units are opened again.
+// has been refused too. If the server names a column, only the faults of that one count. Other
+// faults may have been mended, so each needs a sample of its own. So does a unit with fewer of
+// the faults that count. Transactions that only waited behind those units are opened again.
 func (s *Search) refuseStretch(r Refusal) Outcome {
 	sample := s.parked[s.sample]
 	faults := s.evidence.faultsOf(sample.Rows)
+	count := func(u Unit) int { return s.countFaults(u, true) }
 	_, named := blamed(sample.Rows, r.Message)
-	sampleFaults := s.countFaults(sample, !named)
-	likelierGood := func(u Unit) bool { return u.Kind == Transaction && s.countFaults(u, !named) < sampleFaults }
+	if named {
+		faults = s.evidence.namedFaultsOf(sample.Rows, r.Message)
+		count = func(u Unit) int { return len(s.evidence.namedFaultsOf(u.Rows, r.Message)) }
+	}
+	sampleFaults := count(sample)
+	likelierGood := func(u Unit) bool { return (named || u.Kind == Transaction) && count(u) < sampleFaults }
 	out := Outcome{Bad: []Unit{sample}}
 	var left Group
 	for _, u := range s.parked[:s.stretch] {

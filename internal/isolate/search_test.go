@@ -267,3 +267,25 @@ func TestSampleOvertakesNoTransaction(t *testing.T) {
 		require.True(t, slices.IsSorted(s.accepted), "%v", s.accepted)
 	}
 }
+
+// The oldest and the newest unit, of which one is the sample, also have a bad column m.
+func TestSampleThatIsRefusedForAnotherColumnTakesNoOtherUnitWithIt(t *testing.T) {
+	all := func(int) bool { return true }
+	for _, kind := range []isolate.Kind{isolate.Row, isolate.Flush, isolate.Transaction} {
+		units := flush(0, 40, all).Split()
+		for id := range units {
+			units[id].Kind = kind
+		}
+		s := &server{bad: all, message: "[column=n]", roundTrip: time.Second}
+		s.run(units[:20])
+
+		s.bad = func(id int) bool { return id == 20 || id == 39 }
+		s.message = "[column=m]"
+		for _, id := range []int{20, 39} {
+			row := &units[id].Rows[0]
+			row.Fields = append(row.Fields, qwp.Field{Name: "m", Value: qwp.VarcharValue("guest")})
+		}
+		s.run(units[20:])
+		require.Len(t, s.accepted, 18, kind)
+	}
+}
