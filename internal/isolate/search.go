@@ -378,7 +378,8 @@ func (s *Search) countFaults(u Unit, tablesOnly bool) int {
 func (s *Search) refuseStretch(r Refusal) Outcome {
 	sample := s.parked[s.sample]
 	faults := s.evidence.faultsOf(sample.Rows)
-	count := func(u Unit) int { return s.countFaults(u, true) }
+	tableAtFault := s.countFaults(sample, true) > 0 // its columns are then proven faults too, but say nothing
+	count := func(u Unit) int { return s.countFaults(u, tableAtFault) }
 	_, named := blamed(sample.Rows, r.Message)
 	if named {
 		faults = s.evidence.namedFaultsOf(sample.Rows, r.Message)

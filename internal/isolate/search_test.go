@@ -289,3 +289,20 @@ func TestSampleThatIsRefusedForAnotherColumnTakesNoOtherUnitWithIt(t *testing.T)
 		require.Len(t, s.accepted, 18, kind)
 	}
 }
+
+// Every third transaction is good, but has the faulty column.
+func TestUnexplainedRefusalOfASampleTakesNoLikelierTransactionWithIt(t *testing.T) {
+	bad := func(id int) bool { return id < 20 || id%3 != 0 }
+	units := flush(0, 32, func(int) bool { return true }).Split()
+	for id := range units {
+		units[id].Kind = isolate.Transaction
+		if !bad(id) {
+			units[id].Rows[0].Fields[1].Value = qwp.VarcharValue("17")
+		}
+	}
+	s := &server{bad: bad, message: "[column=n]", roundTrip: time.Second}
+	s.run(units[:20])
+	s.message = ""
+	s.run(units[20:])
+	require.Equal(t, []int{21, 24, 27, 30}, s.accepted)
+}
