@@ -30,6 +30,8 @@ type lane struct {
 	search *isolate.Search
 	judge  judge
 	pauses backoff.Backoff
+	// postponed are units that wait outside the search; see [quarantine.postpone].
+	postponed []isolate.Unit
 
 	retryAt   time.Time     // nothing is sent before it
 	offerAt   time.Time     // no stretch is
@@ -53,7 +55,7 @@ type lane struct {
 
 // add appends the rows of p, and returns them. byRow lets the search split a flush.
 func (l *lane) add(p *queue.Part, byRow bool) isolate.Group {
-	units := isolate.Group{{Rows: p.Rows, First: p.First, Batch: p.From, Kind: isolate.Flush}}
+	units := isolate.Group{{Rows: p.Rows, First: p.First, Batch: p.From, Kind: isolate.Flush, Cuts: p.Cuts}}
 	switch {
 	case p.Table == "":
 		units[0].Kind = isolate.Transaction

@@ -26,6 +26,9 @@ type Unit struct {
 	First int64
 	Batch int64 // the same for all units of one flush
 	Kind  Kind
+	// Cuts are the indexes in Rows, ascending, at which a transaction's next auto-flush
+	// begins. They are for whoever sends it.
+	Cuts []int
 }
 
 // A Kind says what a Unit is.
@@ -138,6 +141,22 @@ func (s *Search) Forget(first int64) {
 	s.sample = max(0, s.sample-parked)
 }
 
+// Withdraw takes out the units whose rows are numbered from first on, and returns them in
+// order. They may be added again. A stretch that has been refused must be offered anew.
+func (s *Search) Withdraw(first int64) []Unit {
+	open, parked := countBelow(s.open, first), countBelow(s.parked, first)
+	withdrawn := slices.Concat(s.open[open:], s.parked[parked:])
+	slices.SortFunc(withdrawn, compareUnits)
+	s.open = slices.Delete(s.open, open, len(s.open))
+	s.screened = min(s.screened, open)
+	s.sizes.narrow = min(s.sizes.narrow, open)
+	s.parked = slices.Delete(s.parked, parked, len(s.parked))
+	s.stretch = 0
+	return withdrawn
+}
+
+func compareUnits(a, b Unit) int { return cmp.Compare(a.First, b.First) }
+
 // countBelow returns how many of the units, which are in order, are numbered below first.
 func countBelow(units []Unit, first int64) int {
 	n, _ := slices.BinarySearchFunc(units, first, func(u Unit, first int64) int { return cmp.Compare(u.First, first) })
@@ -190,7 +209,7 @@ func (s *Search) screen() {
 	if s.version != s.evidence.version {
 		s.version = s.evidence.version
 		s.open = append(s.open, s.parked...)
-		slices.SortFunc(s.open, func(a, b Unit) int { return cmp.Compare(a.First, b.First) })
+		slices.SortFunc(s.open, compareUnits)
 		s.parked = nil
 		s.confirmed = s.confirmed && s.evidence.faults > 0
 		s.screened = 0
@@ -353,15 +372,21 @@ func (s *Search) countFaults(u Unit, tablesOnly bool) int {
 }
 
 // refuseStretch takes out the units of a stretch that share a fault with its sample, which
-// has been refused too. Other faults may have been mended, so each needs a sample of its
-// own. So does a transaction with fewer faults than the sample, which was only the oldest.
-// Transactions that only waited behind those units are opened again.
+// has been refused too. If the server names a column, only the faults of that one count. Other
+// faults may have been mended, so each needs a sample of its own. So does a unit with fewer of
+// the faults that count. Transactions that only waited behind those units are opened again.
 func (s *Search) refuseStretch(r Refusal) Outcome {
 	sample := s.parked[s.sample]
 	faults := s.evidence.faultsOf(sample.Rows)
+	tableAtFault := s.countFaults(sample, true) > 0 // its columns are then proven faults too, but say nothing
+	count := func(u Unit) int { return s.countFaults(u, tableAtFault) }
 	_, named := blamed(sample.Rows, r.Message)
-	sampleFaults := s.countFaults(sample, !named)
-	likelierGood := func(u Unit) bool { return u.Kind == Transaction && s.countFaults(u, !named) < sampleFaults }
+	if named {
+		faults = s.evidence.namedFaultsOf(sample.Rows, r.Message)
+		count = func(u Unit) int { return len(s.evidence.namedFaultsOf(u.Rows, r.Message)) }
+	}
+	sampleFaults := count(sample)
+	likelierGood := func(u Unit) bool { return (named || u.Kind == Transaction) && count(u) < sampleFaults }
 	out := Outcome{Bad: []Unit{sample}}
 	var left Group
 	for _, u := range s.parked[:s.stretch] {

@@ -48,6 +48,7 @@ func (sc *scene) publishEach(s *sender.Sender, from, to int64, bad ...int64) (re
 	return receipts
 }
 
+// recordMessages collects every message that the server reads from now on.
 func (sc *scene) recordMessages() *rig.Recorder[qwptest.Request] {
 	var requests rig.Recorder[qwptest.Request]
 	sc.Intercept(func(req qwptest.Request) qwptest.Action {
@@ -427,5 +428,27 @@ func TestRetryGivesEachFlushWithTheServersTimeItsOwnBlock(t *testing.T) {
 		sc.mend()
 		sc.awaitRows(rig.Table, flushes-1)
 		require.False(t, shared.Load())
+	})
+}
+
+func TestKeptTransactionGivesEachAutoFlushWithTheServersTimeItsOwnBlock(t *testing.T) {
+	merging(t, func(t *testing.T, sc *scene) {
+		const transactions, rowsEach = 30, 3
+		requests := sc.recordMessages()
+		s := sc.open(retrying + "transaction=on;auto_flush_rows=1;")
+		for range transactions {
+			for range rowsEach {
+				require.NoError(t, s.Table(rig.Table).StringColumn("n", "guest").AtServerTime(sc.Ctx))
+			}
+			require.NoError(t, s.Flush(sc.Ctx))
+			time.Sleep(100 * time.Millisecond)
+		}
+		require.Error(t, s.Drain(sc.Ctx))
+		require.Less(t, len(sc.archives()), transactions)
+		sc.mend()
+		sc.awaitRows(rig.Table, transactions*rowsEach)
+		for _, req := range requests.All() {
+			require.False(t, slices.ContainsFunc(req.Message.Blocks, func(b qwp.Block) bool { return b.RowCount > 1 }))
+		}
 	})
 }
