@@ -292,10 +292,10 @@ func (w *world) checkLedger() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	losses := slices.Clone(w.losses)
-	firstOf := map[int]*row{} // by transaction
-	spoilt := map[int]bool{}  // likewise
+	firstOf := map[int]*row{}  // by transaction
+	refused := map[*row]bool{} // by lot: for its own rows, or perhaps with a stretch
 	for _, r := range w.rows {
-		spoilt[r.txn] = spoilt[r.txn] || r.bad
+		refused[r.lot] = refused[r.lot] || r.blamed || w.refusals[r.table] >= leastProof
 	}
 	for _, r := range w.rows {
 		aside := archived[r] || r.discarded
@@ -319,9 +319,10 @@ func (w *world) checkLedger() {
 		parked := r.txn == 0 && w.refusals[r.table] >= leastProof
 		// A bad row is passed by the rest of its flush, and may yet arrive if a halt or a crash leaves it in the slot.
 		isolated := w.cfg.IsolateRows && r.txn == 0 && r.blamed
-		// So may a transaction with one, in a quarantine, where later rows do not wait for its archive.
-		quarantined := w.cfg.Quarantine && r.txn != 0 && spoilt[r.txn]
-		if r.overtaken != nil && !givenUp && !parked && !isolated && !quarantined {
+		// In a quarantine, later rows do not wait for the archive of a refused batch. If the process
+		// ends before that is written, the next one sends the batch again.
+		unarchived := w.cfg.Quarantine && refused[r.lot] && r.overtaken != nil && r.overtaken.arrivedIn < r.arrivedIn
+		if r.overtaken != nil && !givenUp && !parked && !isolated && !unarchived {
 			w.failf("order", "%v first arrived after row %d", r, r.overtaken.id)
 		}
 

@@ -47,6 +47,7 @@ type row struct {
 
 	// What was seen. model.mu guards these.
 	deliveries int
+	arrivedIn  int  // the number of the process in whose time it first arrived
 	overtaken  *row // a later row that arrived before it
 	blamed     bool // the server refused it or, over WebSocket, a later message of its group
 	discarded  bool // a report gave it as retired with no archive
@@ -74,6 +75,7 @@ type model struct {
 	halfErased atomic.Bool // a process has ended in that state
 
 	mu       sync.Mutex
+	process  int    // the number of the latest to start
 	rows     []*row // by id
 	newest   map[[2]string]*row
 	losses   []loss
@@ -136,6 +138,7 @@ func (m *model) commit(committed []qwp.Row) {
 			m.count("duplicate")
 			continue
 		}
+		r.arrivedIn = m.process
 		stream := [2]string{r.lane, r.table}
 		if newest := m.newest[stream]; newest != nil && newest.id > r.id {
 			r.overtaken = newest
@@ -151,7 +154,9 @@ func (m *model) lose(rows int64) {
 
 func mark(rows []*row, s status) {
 	for _, r := range rows {
-		if r.status, r.lot = s, rows[0]; s == flushed {
+		r.status = s
+		r.lot = rows[0]
+		if s == flushed {
 			r.flushedAt = time.Now()
 		}
 	}

@@ -113,6 +113,7 @@ func (p *process) crash(luck *rand.Rand) {
 func (w *world) start(least, most int) error {
 	next := w.schemes[w.processes%len(w.schemes)]
 	w.processes++
+	w.locked(func() { w.process = w.processes })
 	p := &process{number: w.processes, scheme: next, firstID: len(w.rows), startedAt: time.Now(), disk: w.disk, slots: most}
 	w.disk.SetHook(func(op crashfs.Op) error { return w.faults.onDisk(p, op) })
 	conf := string(p.scheme) + w.conf
