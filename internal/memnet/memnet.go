@@ -14,9 +14,9 @@ import (
 	"time"
 )
 
-// DefaultBuffer is how many unread bytes each direction of a connection holds,
+// defaultBuffer is how many unread bytes each direction of a connection holds,
 // counting those that are still on their way.
-const DefaultBuffer = 256 << 10
+const defaultBuffer = 256 << 10
 
 // Direction is one way along a connection.
 type Direction int
@@ -48,7 +48,7 @@ type host struct {
 
 // New returns an empty network.
 func New() *Network {
-	n := &Network{buffer: DefaultBuffer, lastPort: 32767, hosts: map[string]*host{}}
+	n := &Network{buffer: defaultBuffer, lastPort: 32767, hosts: map[string]*host{}}
 	n.changed.L = &n.mu
 	return n
 }

@@ -104,8 +104,8 @@ func (h *Hub) Report(e *rejection.Error, told func()) {
 // has been reported since it was last received from.
 func (h *Hub) Archived() <-chan struct{} { return h.archived }
 
-// Event gives ev to the listener.
-func (h *Hub) Event(ev Event) {
+// event gives ev to the listener.
+func (h *Hub) event(ev Event) {
 	if h.listener != nil {
 		h.post(&h.events, note{call: func() { h.listener(ev) }})
 	}

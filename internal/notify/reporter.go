@@ -22,7 +22,7 @@ func (r Reporter) Report(e *rejection.Error) { r.Hub.Report(e, nil) }
 
 // Event tells the listener of the slot's connection.
 func (r Reporter) Event(kind EventKind, endpoint string, err error) {
-	r.Hub.Event(Event{Kind: kind, Slot: r.Slot, Endpoint: endpoint, Err: err})
+	r.Hub.event(Event{Kind: kind, Slot: r.Slot, Endpoint: endpoint, Err: err})
 }
 
 // Stalled returns the error for trouble that is being retried, and that is about

@@ -66,8 +66,8 @@ func (h *Hold) Release() {
 	q.broadcast() // a producer may be waiting to drop it
 }
 
-// Dropped reports whether the group has been taken back.
-func (h *Hold) Dropped() bool { return h.queue.slot.Acked() >= h.Span.From }
+// dropped reports whether the group has been taken back.
+func (h *Hold) dropped() bool { return h.queue.slot.Acked() >= h.Span.From }
 
 // Describe makes e say which frames, tables and rows it is about, and returns it.
 func (h *Hold) Describe(e *rejection.Error) *rejection.Error { return h.queue.describe(e, h.Span) }
@@ -76,7 +76,7 @@ func (h *Hold) Describe(e *rejection.Error) *rejection.Error { return h.queue.de
 func (h *Hold) pin() error {
 	h.queue.mu.Lock()
 	defer h.queue.mu.Unlock()
-	if h.Dropped() {
+	if h.dropped() {
 		return ErrDropped
 	}
 	h.pinned = true

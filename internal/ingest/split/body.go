@@ -37,7 +37,7 @@ func NewBody(l Layout) *Body {
 	return &Body{Header: l.Header, layout: l, mark: l.commentMark(), shape: l.shape, reshape: len(l.shape) == 0}
 }
 
-// Cut is [CSV], except that a quote in a remark does not take in the lines after it.
+// Cut is [csvRecord], except that a quote in a remark does not take in the lines after it.
 func (b *Body) Cut(cells []Cell, buf string, atEOF bool) ([]Cell, int, error) {
 	if b.marked(buf) && (b.layout.hints.Comment != "" || strings.HasPrefix(buf[len(b.mark):], " ")) {
 		n := Line(buf, atEOF)
@@ -46,7 +46,7 @@ func (b *Body) Cut(cells []Cell, buf string, atEOF bool) ([]Cell, int, error) {
 		}
 		buf, atEOF = buf[:n], true
 	}
-	return CSV(cells, buf, b.layout.Dialect, atEOF)
+	return csvRecord(cells, buf, b.layout.Dialect, atEOF)
 }
 
 func (b *Body) marked(text string) bool {

@@ -22,12 +22,12 @@ type Dialect struct {
 	Backslash bool // a backslash escapes the next character
 }
 
-// CSV appends the cells of the first record of buf. It returns the record's
+// csvRecord appends the cells of the first record of buf. It returns the record's
 // length without its line end, or -1 if more text is needed.
 //
 // With an error the length is that of the first line alone, so that one stray
 // quote does not take the lines after it along.
-func CSV(cells []Cell, buf string, d Dialect, atEOF bool) ([]Cell, int, error) {
+func csvRecord(cells []Cell, buf string, d Dialect, atEOF bool) ([]Cell, int, error) {
 	if d.Aligned || d.Backslash {
 		return d.record(cells, buf, atEOF)
 	}

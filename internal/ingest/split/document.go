@@ -61,7 +61,7 @@ func (f Flattener) Flatten(cells []Cell) ([]Cell, error) {
 	return cells, err
 }
 
-// add recurses no deeper than MaxDepth, which JSON has checked.
+// add recurses no deeper than maxDepth, which JSON has checked.
 func (f Flattener) add(cells []Cell, c Cell, topLevel bool) ([]Cell, error) {
 	isObject := c.Kind == Nested && c.Text[0] == '{' && c.Key != export.TypesKey
 	wanted, holdsWanted := f.match(c.Key)

@@ -13,7 +13,7 @@ import (
 
 var (
 	errNotObject = errors.New("it is not a JSON object")
-	errTooDeep   = fmt.Errorf("it is nested more than %d deep", MaxDepth)
+	errTooDeep   = fmt.Errorf("it is nested more than %d deep", maxDepth)
 )
 
 // JSON appends the members of the object that line holds. It also takes what
@@ -152,7 +152,8 @@ func (p *jsonParser) nested() (Cell, error) {
 				return Cell{}, err
 			}
 		case '[', '{':
-			if depth++; depth > MaxDepth {
+			depth++
+			if depth > maxDepth {
 				return Cell{}, errTooDeep
 			}
 		case ']', '}':

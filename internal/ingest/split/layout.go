@@ -133,7 +133,7 @@ func (s *sniffer) readSepLine() {
 
 // keepMarkInName reads a header such as #id,name as it is written.
 func (s *sniffer) keepMarkInName(header *sample) {
-	cells, _, err := CSV(nil, header.raw, s.Dialect, true)
+	cells, _, err := csvRecord(nil, header.raw, s.Dialect, true)
 	if err == nil && len(cells) == len(header.cells) {
 		s.Header = newHeader(cells, header.raw)
 	}
@@ -254,9 +254,9 @@ func (s *sniffer) sampleAt(at int, d Dialect) (r sample, n int, err error) {
 	if mark := s.commentMark(); mark != "" && strings.HasPrefix(rest, mark) {
 		n = Line(rest, s.atEOF)
 		r.marked = strings.TrimPrefix(rest[:max(n, 0)], mark)
-		r.cells, _, err = CSV(nil, r.marked, d, true)
+		r.cells, _, err = csvRecord(nil, r.marked, d, true)
 	} else {
-		r.cells, n, err = CSV(nil, rest, d, s.atEOF)
+		r.cells, n, err = csvRecord(nil, rest, d, s.atEOF)
 	}
 	if n >= 0 {
 		r.raw, r.next = rest[:n], at+n+LineEnd(rest[n:])

@@ -11,7 +11,7 @@ import (
 // Limits on one record.
 const (
 	MaxCells = 2048 // as many as a table has columns
-	MaxDepth = 64   // of nested JSON arrays and objects
+	maxDepth = 64   // of nested JSON arrays and objects
 )
 
 // A Kind says how a cell was written, which bears on its type.
