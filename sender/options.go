@@ -152,7 +152,7 @@ func WithTokenSource(f func(context.Context) (string, error)) Option {
 	return func(c *config.Config) { c.TokenSource = f }
 }
 
-// WithTLSConfig sets the TLS settings of a wss connection, in place of
+// WithTLSConfig sets the TLS settings of a wss or https connection, in place of
 // tls_verify and tls_roots.
 func WithTLSConfig(cfg *tls.Config) Option { return func(c *config.Config) { c.TLSConfig = cfg } }
 

@@ -77,10 +77,10 @@ func (s *Sender) Publish(ctx context.Context) (Receipt, error) {
 func (s *Sender) Sync(ctx context.Context) error { return s.handle().Sync(ctx) }
 
 // Drain flushes, and waits until every frame in the slot has been accepted or
-// retired. It returns the rejections of this Sender's frames that no Wait or
-// Drain has returned yet: up to 64, joined, and a count of the rest. If its wait
-// is cut short it returns only why, and keeps them for the next call. It does not
-// wait for the slots that drain_orphans adopts.
+// retired. It returns the rejections of this Sender's frames that no Wait,
+// WaitSettled or Drain has returned yet: up to 64, joined, and a count of the rest.
+// If its wait is cut short it returns only why, and keeps them for the next call.
+// It does not wait for the slots that drain_orphans adopts.
 func (s *Sender) Drain(ctx context.Context) error { return s.handle().Drain(ctx) }
 
 // Rollback forgets the rows that are not yet in the slot, a half-built row, and

@@ -65,7 +65,7 @@ func (c *Config) sections() []section {
 				"For each endpoint: the WebSocket upgrade, or each HTTP request that precedes the rows. It also bounds a call to the token source."},
 			{"proxy", "system", proxy{&c.Proxy}, "`system` follows `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY`."},
 			{"initial_connect_retry", "auto", oneOf(&c.InitialConnect, is(ConnectAuto, "auto"), is(ConnectOnce, "off", "false"), is(ConnectRetry, "on", "true", "sync"), is(ConnectAsync, "async")),
-				"`off`: one attempt. `on` (or `sync`): block and retry. `async`: connect in the background. `auto`: one attempt; if the server is unreachable, fail in memory mode and start offline with `sf_dir`. Any `reconnect_*` key makes the default `on`, except under a `preset`."},
+				"`off`: one attempt. `on` (or `sync`): block and retry. `async`: connect in the background. `auto`: one attempt; if the server is unreachable, fail without `sf_dir` and start offline with it. Any `reconnect_*` key makes the default `on`, except under `preset=unattended`."},
 			{"reconnect_initial_backoff_millis", "100", millis(&c.InitialBackoff, 1),
 				"The first pause between rounds of attempts. It doubles, with jitter."},
 			{"reconnect_max_backoff_millis", "5000", millis(&c.MaxBackoff, 1), "The longest pause. A running sender retries for ever."},
@@ -114,7 +114,7 @@ func (c *Config) sections() []section {
 			{"sf_sync_interval_millis", "5000", millis(&c.SyncInterval, 1), "The time between syncs under `periodic`."},
 			{"sf_lock_wait_millis", "0", millis(&c.LockWait, 0), "How long to wait for the slot's previous owner to exit."},
 			{"sf_max_send_rate", "off", size(&c.MaxSendRate, 0, anySize), "Bytes a second for each connection, or `off`."},
-			{"drain_orphans", "off", onOff(&c.DrainOrphans), "Keep looking for sibling slots that nobody holds, [deliver them](restarts.md), and remove empty ones."},
+			{"drain_orphans", "off", onOff(&c.DrainOrphans), "Keep looking for sibling slots that nobody holds, [deliver them](restarts.md), and remove empty ones. It needs `sf_dir`."},
 			{"max_background_drainers", "4", zeroIsDefault{capacity(&c.MaxDrainers, 1)}, "How many adopted slots are drained at once."},
 		}},
 		{"Rejections", []key{

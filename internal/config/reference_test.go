@@ -24,6 +24,9 @@ const referenceHead = `# Configuration
 A sender, a pool and the command line all take one connect string. ´sender.FromEnv´ and the command line read it from
 ´QDB_CLIENT_CONF´. It follows the syntax of QuestDB's official clients and accepts their keys.
 
+Most programs need only ´addr´ and ´sf_dir´. Below, the *slot* is a sender's buffer, a *frame* is one flush as it is stored
+there, and *memory mode* is a sender with no ´sf_dir´.
+
 ´´´
 ws::addr=localhost:9000;
 http::addr=localhost:9000;
