@@ -40,9 +40,10 @@ func TestATransactionIsNotHeldInMemory(t *testing.T) {
 	require.NoError(t, err)
 
 	before := liveHeap()
-	peak := before
+	var peak int64
 	results, err := replay.Run(t.Context(), conf, path, replay.Options{}, watchTail(func([]byte) { peak = max(peak, liveHeap()) }))
 	require.NoError(t, err)
 	require.EqualValues(t, 200_000, results[0].Refused)
+	require.Positive(t, peak, "the heap was never measured")
 	require.Less(t, peak-before, int64(32<<20))
 }

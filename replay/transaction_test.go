@@ -97,6 +97,7 @@ func TestDamageInAnyReadingOfATransactionCommitsNothing(t *testing.T) {
 		}))
 		require.NoError(t, err)
 		if readings <= sound {
+			require.Greater(t, readings, 1, "both the check and the sending must have met the damage")
 			require.True(t, results[0].Complete)
 			break
 		}

@@ -297,6 +297,6 @@ func TestDrainThatRunsOutOfTimeRepeatsNothing(t *testing.T) {
 		time.Sleep(time.Minute) // whatever was written arrives
 		_, err = sf.Drain(r.Ctx, r.Conf(), slot, nil, r.Options()...)
 		require.NoError(t, err)
-		require.Equal(t, rows, r.RowCount(rig.Table))
+		require.Equal(t, rig.Range(0, rows), r.IDs())
 	})
 }

@@ -22,15 +22,18 @@ var faultLength = flag.Duration("fault", 10*time.Second, "how long the faults of
 func TestLastingFault(t *testing.T) {
 	rig.Heavy(t)
 	const settling, latest = 3 * time.Second, 2 * time.Second
+	const twoFlushes = 2 * rowsPerSecond / 10
 	producers := []struct {
 		name string
-		open func(*incident, func(*sender.Sender, int64)) *load
+		// flowsFrom is the id from which no healthy row is archived.
+		flowsFrom int64
+		open      func(*incident, func(*sender.Sender, int64)) *load
 	}{
-		{"defaults", func(in *incident, row func(*sender.Sender, int64)) *load { return in.loadSender("", row) }},
-		{"reject_scope=rows", func(in *incident, row func(*sender.Sender, int64)) *load {
+		{"defaults", twoFlushes, func(in *incident, row func(*sender.Sender, int64)) *load { return in.loadSender("", row) }},
+		{"reject_scope=rows", 0, func(in *incident, row func(*sender.Sender, int64)) *load {
 			return in.loadSender("reject_scope=rows;", row)
 		}},
-		{"pool of one-row leases", func(in *incident, row func(*sender.Sender, int64)) *load { return in.loadPool("", row) }},
+		{"pool of one-row leases", 0, func(in *incident, row func(*sender.Sender, int64)) *load { return in.loadPool("", row) }},
 	}
 	for _, p := range producers {
 		for _, percent := range []int64{1, 10, 50} {
@@ -40,12 +43,13 @@ func TestLastingFault(t *testing.T) {
 					l := p.open(in, in.mismatched(bad))
 					l.run(*faultLength)
 					stats, connections := l.stats(), in.Stats().Connections
-					archived := l.finish()
+					healthyArchived := slices.DeleteFunc(l.finish(), bad)
 
 					slowest := l.slowest(settling, not(bad))
 					perSlotSecond := 1 / faultLength.Seconds() / float64(l.slots)
-					t.Logf("| %s | %d%% | %d | %.2f s | %.2f | %.2f |", p.name, percent, len(slices.DeleteFunc(archived, bad)),
+					t.Logf("| %s | %d%% | %d | %.2f s | %.2f | %.2f |", p.name, percent, len(healthyArchived),
 						slowest.Seconds(), float64(connections)*perSlotSecond, float64(stats.Archives)*perSlotSecond)
+					require.Subset(t, rig.Range(0, p.flowsFrom), healthyArchived)
 					require.Less(t, slowest, latest)
 					require.LessOrEqual(t, float64(connections)*perSlotSecond, 2.0)
 					require.LessOrEqual(t, float64(stats.Archives)*perSlotSecond, 1.0)

@@ -101,6 +101,7 @@ func TestMergedMessageHasOneBlockForEachTableAndFitsTheServer(t *testing.T) {
 			require.Zero(t, req.Message.Flags&qwp.FlagDeferCommit)
 		}
 		for table := range int64(3) {
+			require.Equal(t, 3000, sc.RowCount(fmt.Sprint("table", table)))
 			for i, row := range sc.Rows(fmt.Sprint("table", table)) {
 				id := rig.ID(t, row)
 				require.Equal(t, 3*int64(i)+table, id)
