@@ -87,21 +87,24 @@ func offlineKeys(slot string) string {
 		"sf_append_deadline_millis=0;sf_max_total_bytes=256k;"
 }
 
+// No time passes in the bubble, so nothing is compacted until the writes reach the cap.
 func TestRowsFollowsFramesThatAreCompactedWhileItReads(t *testing.T) {
-	r, slot := rig.New(t), filepath.Join(t.TempDir(), "default")
-	r.RefuseUpgrades(503, 0)
-	s := r.Connect(offlineKeys(slot))
-	r.Write(s, 0, 2000)
-	second := segments(t, slot)[1]
-	next := int64(2000)
-	ids := tableRows(t, slot, func() {
-		for slices.Contains(segments(t, slot), second) && next < 20_000 {
-			r.Write(s, next, next+100)
-			next += 100
-		}
+	synctest.Test(t, func(t *testing.T) {
+		r, slot := rig.InMemory(t), filepath.Join(t.TempDir(), "default")
+		r.RefuseUpgrades(503, 0)
+		s := r.Connect(offlineKeys(slot))
+		r.Write(s, 0, 2000)
+		second := segments(t, slot)[1]
+		next := int64(2000)
+		ids := tableRows(t, slot, func() {
+			for slices.Contains(segments(t, slot), second) && next < 20_000 {
+				r.Write(s, next, next+100)
+				next += 100
+			}
+		})
+		require.NoFileExists(t, second)
+		require.Equal(t, rig.Range(0, 2000), ids)
 	})
-	require.NoFileExists(t, second)
-	require.Equal(t, rig.Range(0, 2000), ids)
 }
 
 func TestInspectingBesideACompactingSenderMissesNothing(t *testing.T) {

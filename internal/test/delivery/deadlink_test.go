@@ -52,6 +52,7 @@ func TestDeadLinkIsAbandonedAfterTheAckTimeout(t *testing.T) {
 				require.InDelta(t, 60, elapsed(func() { require.NoError(t, receipt.Wait(r.Ctx)) }).Seconds(), 0.5)
 				require.ErrorContains(t, awaitHangUp(t, &events), "ack_timeout_millis")
 				require.Equal(t, rig.Range(0, 1), next.IDs())
+				synctest.Wait() // for the handler
 				require.Len(t, r.Reports.All(), 1)
 			})
 		})
@@ -199,6 +200,7 @@ func TestReplyToWhatWasNeverSentTrimsNothing(t *testing.T) {
 				s := r.Connect("", r.Handler())
 				require.NoError(t, r.Publish(s, 0, 5).Wait(r.Ctx))
 				require.Equal(t, rig.Range(0, 5), r.IDs())
+				synctest.Wait() // for the handler
 				require.Len(t, r.Reports.All(), 1)
 				require.Equal(t, rejection.Stalled, r.Reports.All()[0].Outcome)
 				require.NoError(t, s.Stats().Stall)

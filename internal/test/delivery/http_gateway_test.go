@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -103,6 +104,7 @@ func TestTokenThatExpiresBetweenRequests(t *testing.T) {
 		sc.SetToken("second")
 		token.Store("second")
 		require.NoError(t, sc.Publish(renewing, 0, 1).Wait(sc.Ctx))
+		synctest.Wait() // for the handler
 		require.Empty(t, sc.Reports.All())
 
 		err := sc.Publish(fixed, 1, 2).Wait(sc.Ctx)

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -141,6 +142,7 @@ func TestRejectionInAMergedMessageCostsOnlyItsFlush(t *testing.T) {
 				}
 				require.Equal(t, slices.DeleteFunc(rig.Range(0, flushes), func(id int64) bool { return slices.Contains(bad, id) }), sc.IDs())
 				require.Equal(t, bad, sc.archivedIDs())
+				synctest.Wait() // for the handler
 				require.Len(t, sc.Reports.All(), len(bad))
 				require.LessOrEqual(t, sc.Stats().Connections, int64(1+3*len(bad)))
 				require.Less(t, sc.Stats().Messages, int64(700*len(bad)))

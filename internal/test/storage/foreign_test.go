@@ -35,8 +35,9 @@ func TestSlotsOfTheOfficialGoClientDrain(t *testing.T) {
 				r.Stop()
 				s := r.mustOpen(disk, "sf_max_segment_bytes=1k;")
 				r.Publish(s, 5000, 5010)
+				killed := disk.Kill()
 				require.NoError(t, r.Restart())
-				for _, d := range []*crashfs.FS{nil, disk.Kill()} { // this sender, and one after a crash
+				for _, d := range []*crashfs.FS{nil, killed} { // this sender, and one after a crash
 					if d != nil {
 						s = r.mustOpen(d, "")
 					}
