@@ -4,6 +4,7 @@ import (
 	"context"
 	"path/filepath"
 	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -113,13 +114,15 @@ func TestInspectingBesideACompactingSenderMissesNothing(t *testing.T) {
 	s := r.Connect(offlineKeys(slot))
 	r.Write(s, 0, 1)
 	done := make(chan error, 1)
-	go func() {
+	var producer sync.WaitGroup
+	defer producer.Wait()
+	producer.Go(func() {
 		var err error
 		for id := int64(1); id < 15_000 && err == nil; id++ {
 			err = rig.Row(r.Ctx, s, id)
 		}
 		done <- err
-	}()
+	})
 	for len(done) == 0 {
 		flushed := s.Stats().BacklogRows
 		st, err := sf.Inspect(slot)

@@ -44,8 +44,12 @@ func (sc *scene) gateway() *gateway {
 		}
 		pass.ServeHTTP(w, r)
 	})}
-	go func() { assert.ErrorIs(sc.T, server.Serve(listener), http.ErrServerClosed) }()
-	sc.T.Cleanup(func() { require.NoError(sc.T, server.Close()) })
+	served := make(chan error, 1)
+	go func() { served <- server.Serve(listener) }()
+	sc.T.Cleanup(func() {
+		require.NoError(sc.T, server.Close())
+		require.ErrorIs(sc.T, <-served, http.ErrServerClosed)
+	})
 	return g
 }
 

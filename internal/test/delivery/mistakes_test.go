@@ -1,7 +1,6 @@
 package delivery
 
 import (
-	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -23,11 +22,11 @@ func beginRow(s *sender.Sender, id int64) *sender.Sender {
 	return s.Table(rig.Table).Int64Column("id", id).Symbol("host", rig.Host(id))
 }
 
-// elsewhere runs f on another goroutine, and waits for it.
-func elsewhere(f func()) {
-	var wg sync.WaitGroup
-	wg.Go(f)
-	wg.Wait()
+// elsewhere runs f on another goroutine, and returns its result.
+func elsewhere[T any](f func() T) T {
+	result := make(chan T)
+	go func() { result <- f() }()
+	return <-result
 }
 
 func (sc *scene) poolOfOne(keys string) *pool.Pool {
@@ -120,17 +119,17 @@ func TestMistakesOfOneGoroutineAtATimeFailAlone(t *testing.T) {
 	inScene(t, func(t *testing.T, sc *scene) {
 		s := sc.open("")
 		for id := int64(0); id < 6; id += 3 {
-			elsewhere(func() { beginRow(s, 99) })
-			elsewhere(func() { require.ErrorIs(t, rig.Row(sc.Ctx, s, 99), sender.ErrInvalidRow) })
-			elsewhere(func() { sc.Write(s, id, id+1) })
+			elsewhere(func() *sender.Sender { return beginRow(s, 99) })
+			require.ErrorIs(t, elsewhere(func() error { return rig.Row(sc.Ctx, s, 99) }), sender.ErrInvalidRow)
+			require.NoError(t, elsewhere(func() error { return rig.Row(sc.Ctx, s, id) }))
 			time.Sleep(time.Second) // the idle timer flushes
 			sc.Write(s, id+1, id+2)
 			require.ErrorIs(t, s.At(sc.Ctx, rig.Time(99)), sender.ErrInvalidRow)
-			elsewhere(func() {
+			require.NoError(t, elsewhere(func() error {
 				_, err := s.WriteColumns(sc.Ctx, rig.Table, sender.Int64s("id", []int64{id + 2}),
 					sender.Symbols("host", []string{rig.Host(id + 2)}), sender.Times([]time.Time{rig.Time(id + 2)}))
-				require.NoError(t, err)
-			})
+				return err
+			}))
 		}
 		require.NoError(t, s.Close(sc.Ctx))
 		require.Equal(t, rig.Range(0, 6), sc.IDs())
@@ -145,11 +144,14 @@ func TestRowThatTwoGoroutinesMixedNeverReachesTheSlot(t *testing.T) {
 		before := sc.Publish(s, 0, 1)
 
 		s.Table(rig.Table).Int64Column("id", 30)
-		elsewhere(func() {
-			require.ErrorContains(t, rig.Row(sc.Ctx, s, 60), "two goroutines")
-			sc.Write(s, 61, 62)
+		var mixed error
+		require.NoError(t, elsewhere(func() error {
+			mixed = rig.Row(sc.Ctx, s, 60)
+			err := rig.Row(sc.Ctx, s, 61)
 			s.Table(rig.Table).Int64Column("id", 62)
-		})
+			return err
+		}))
+		require.ErrorContains(t, mixed, "two goroutines")
 		err = s.Symbol("host", rig.Host(30)).At(sc.Ctx, rig.Time(30)) // it would make the batch due
 		require.ErrorContains(t, err, concurrentUse)
 		require.NotErrorIs(t, err, sender.ErrInvalidRow, "programs skip those")
