@@ -44,8 +44,9 @@ func TestLedgerAgreesWithAFullHistory(t *testing.T) {
 			default:
 				from := acked + 1
 				acked = to
-				for e := retireFrames(l, from, to); from <= to; from++ {
-					retired[from] = e
+				e := retireFrames(l, from, to)
+				for fsn := from; fsn <= to; fsn++ {
+					retired[fsn] = e
 				}
 			}
 			require.LessOrEqual(t, len(l.pages), 2, "seed %d", seed)

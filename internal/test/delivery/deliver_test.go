@@ -85,7 +85,8 @@ func TestBacklogIsDeliveredByTheNextSender(t *testing.T) {
 func TestRejectedBatchIsSetAsideByDefault(t *testing.T) {
 	modes(t, func(t *testing.T, r *rig.Rig, keys string) {
 		s := r.Connect(keys)
-		before, bad := r.Publish(s, 0, 10), r.Publish(s, 10, 19, 19)
+		before := r.Publish(s, 0, 10)
+		bad := r.Publish(s, 10, 19, 19)
 		after := r.Publish(s, 20, 30) // uses a symbol first seen in the rejected frame
 		require.NoError(t, before.Wait(r.Ctx))
 		require.NoError(t, after.Wait(r.Ctx))

@@ -122,7 +122,9 @@ func TestIsolationLeavesADemotedNodeThatOwesUploads(t *testing.T) {
 func TestRejectionWaitsForEarlierUploads(t *testing.T) {
 	withServer(t, func(t *testing.T, r *rig.Rig) {
 		s := r.Connect(askDurable + "ack_timeout_millis=2000;")
-		before, bad, after := r.Publish(s, 0, 10), r.Publish(s, 10, 19, 19), r.Publish(s, 20, 30)
+		before := r.Publish(s, 0, 10)
+		bad := r.Publish(s, 10, 19, 19)
+		after := r.Publish(s, 20, 30)
 		time.Sleep(9 * time.Second)
 		require.EqualValues(t, 30, s.Stats().BacklogRows)
 		require.NoError(t, before.Wait(r.Ctx))

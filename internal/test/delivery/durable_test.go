@@ -71,7 +71,10 @@ func TestReceiptsShareThePeriodicSync(t *testing.T) {
 		s := sc.open(periodic)
 		sc.Stop()
 		var syncs atomic.Int64
-		sc.onSegmentSync(func() error { syncs.Add(1); return nil })
+		sc.onSegmentSync(func() error {
+			syncs.Add(1)
+			return nil
+		})
 		results := make(chan error, 20)
 		require.Zero(t, elapsed(func() {
 			for id := range int64(cap(results)) {
@@ -104,7 +107,10 @@ func TestSyncVouchesOnlyForFramesThatItSaw(t *testing.T) {
 		require.ErrorIs(t, reused.WaitDurable(ended()), context.Canceled)
 
 		proceed := make(chan struct{})
-		sc.onSegmentSync(func() error { <-proceed; return nil })
+		sc.onSegmentSync(func() error {
+			<-proceed
+			return nil
+		})
 		time.Sleep(5 * time.Second)
 		during := sc.Publish(s, 1, 2)
 		close(proceed)
@@ -173,7 +179,10 @@ func TestSyncObeysItsContextOnAHungDisk(t *testing.T) {
 		sc.Stop()
 		hung := make(chan struct{})
 		defer close(hung)
-		sc.onSegmentSync(func() error { <-hung; return nil })
+		sc.onSegmentSync(func() error {
+			<-hung
+			return nil
+		})
 		sc.Write(s, 0, 1)
 		brief, cancel := context.WithTimeout(sc.Ctx, time.Second)
 		defer cancel()

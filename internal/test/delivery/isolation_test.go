@@ -27,7 +27,8 @@ func TestIsolationDeliversTheOther999ExactlyOnce(t *testing.T) {
 	inScene(t, func(t *testing.T, sc *scene) {
 		sc.refuseRow(617)
 		s := sc.open(isolating)
-		bad, after := sc.Publish(s, 0, 1000), sc.Publish(s, 1000, 1003)
+		bad := sc.Publish(s, 0, 1000)
+		after := sc.Publish(s, 1000, 1003)
 		require.NoError(t, after.Wait(sc.Ctx))
 		require.Equal(t, rig.Range(0, 617, 618, 1003), sc.IDs())
 
@@ -182,7 +183,8 @@ func TestStoredRowTooLargeForTheServer(t *testing.T) {
 					sc.Write(s, 0, 3)
 					require.NoError(t, s.Table(rig.Table).Int64Column("id", 3).Symbol("host", rig.Host(3)).
 						StringColumn("text", strings.Repeat("x", 80<<10)).At(sc.Ctx, rig.Time(3)))
-					bad, after := sc.Publish(s, 4, 6), sc.Publish(s, 6, 8)
+					bad := sc.Publish(s, 4, 6)
+					after := sc.Publish(s, 6, 8)
 					require.NoError(t, sc.Restart(limit(70<<10)))
 					require.NoError(t, after.Wait(sc.Ctx))
 

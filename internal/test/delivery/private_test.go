@@ -80,7 +80,9 @@ func TestFilesArePrivateAndSecretsStayHidden(t *testing.T) {
 			lease, err := p.Borrow(r.Ctx)
 			require.NoError(t, err)
 			require.Error(t, r.Publish(lease, 0, 1, 1).Wait(r.Ctx))
-			shown.print(lease.Close(r.Ctx), p.Close(r.Ctx), p.Stats(), p, lease)
+			shown.print(lease.Close(r.Ctx))
+			shown.print(p.Close(r.Ctx))
+			shown.print(p.Stats(), p, lease)
 
 			s, err := sender.Connect(r.Ctx, conf, opts...)
 			require.NoError(t, err)
@@ -94,9 +96,12 @@ func TestFilesArePrivateAndSecretsStayHidden(t *testing.T) {
 			require.NoError(t, r.Restart(qwptest.WithBasicAuth("ann", "new"), qwptest.WithToken("new")))
 			halted := receipt.Wait(r.Ctx)
 			require.ErrorIs(t, halted, sender.ErrHalted)
-			shown.print(halted, s.Stats(), s.Close(r.Ctx), s, receipt, results)
+			shown.print(halted, s.Stats())
+			shown.print(s.Close(r.Ctx))
+			shown.print(s, receipt, results)
+			names := checkFiles()
 			for _, name := range []string{".sfa", "halt", "watermark", "lock", "replay.json"} {
-				require.Contains(t, checkFiles(), name)
+				require.Contains(t, names, name)
 			}
 
 			slot := filepath.Dir(filepath.Dir(path))

@@ -366,7 +366,8 @@ func TestTroubleBehindAFailingTableIsDealtWithAsUsual(t *testing.T) {
 		inIncident(t, slowLink, func(t *testing.T, in *incident) {
 			s := in.open(sceneSlot)
 			in.mixedFlushes(s, 0, 90)
-			bad, good := in.Publish(s, 90, 93, 93), in.Publish(s, 94, 100)
+			bad := in.Publish(s, 90, 93, 93)
+			good := in.Publish(s, 94, 100)
 			require.Equal(t, rig.Range(90, 94), rig.RejectedIDs(t, rig.Rejection(t, bad.Wait(in.Ctx))))
 			require.NoError(t, good.Wait(in.Ctx))
 			in.requireEachOnce(100)

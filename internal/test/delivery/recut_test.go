@@ -54,7 +54,8 @@ func TestTransactionStaysWholeWhenCutAgain(t *testing.T) {
 	rig.OnlyQWP(t, "groups that are cut into messages")
 	withLimits(t, "transaction=on;auto_flush_rows=150;", func(t *testing.T, r *rig.Rig, s *sender.Sender) {
 		var commits rig.Recorder[int]
-		bad, good := r.Publish(s, 0, 399, 399), r.Publish(s, 400, 800)
+		bad := r.Publish(s, 0, 399, 399)
+		good := r.Publish(s, 400, 800)
 		require.NoError(t, r.Restart(qwptest.WithCommitHook(func(rows []qwp.Row) { commits.Add(len(rows)) })))
 		require.Equal(t, rig.Range(0, 400), rig.RejectedIDs(t, rig.Rejection(t, bad.Wait(r.Ctx))))
 		require.NoError(t, good.Wait(r.Ctx))
@@ -75,7 +76,8 @@ func TestRowThatCannotFitRejectsItsGroup(t *testing.T) {
 				r.Publish(s, 0, 5)
 				r.Write(s, 5, 10)
 				paddedRow(r, s, 10, 5000)
-				bad, after := r.Publish(s, 0, 0), r.Publish(s, 11, 15)
+				bad := r.Publish(s, 0, 0)
+				after := r.Publish(s, 11, 15)
 				require.NoError(t, r.Restart())
 				e := rig.Rejection(t, bad.Wait(r.Ctx))
 				require.Equal(t, rejection.TooLarge, e.Category)
@@ -92,7 +94,8 @@ func TestRowThatCannotFitRejectsItsGroup(t *testing.T) {
 func TestSymbolThatCannotFitHoldsUpNoOtherRow(t *testing.T) {
 	withLimits(t, "", func(t *testing.T, r *rig.Rig, s *sender.Sender) {
 		require.NoError(t, s.Table(rig.Table).Symbol("host", strings.Repeat("x", 3000)).AtNow(r.Ctx))
-		bad, after := r.Publish(s, 0, 0), r.Publish(s, 0, 10)
+		bad := r.Publish(s, 0, 0)
+		after := r.Publish(s, 0, 10)
 		require.NoError(t, r.Restart())
 		require.Equal(t, rejection.TooLarge, rig.Rejection(t, bad.Wait(r.Ctx)).Category)
 		require.NoError(t, after.Wait(r.Ctx))

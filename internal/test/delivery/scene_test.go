@@ -41,10 +41,14 @@ func inScene(t *testing.T, test func(t *testing.T, sc *scene), opts ...qwptest.O
 // A sceneLog gives each record's message to a function.
 type sceneLog func(string)
 
-func (sceneLog) Enabled(context.Context, slog.Level) bool        { return true }
-func (l sceneLog) WithAttrs([]slog.Attr) slog.Handler            { return l }
-func (l sceneLog) WithGroup(string) slog.Handler                 { return l }
-func (l sceneLog) Handle(_ context.Context, r slog.Record) error { l(r.Message); return nil }
+func (sceneLog) Enabled(context.Context, slog.Level) bool { return true }
+func (l sceneLog) WithAttrs([]slog.Attr) slog.Handler     { return l }
+func (l sceneLog) WithGroup(string) slog.Handler          { return l }
+
+func (l sceneLog) Handle(_ context.Context, r slog.Record) error {
+	l(r.Message)
+	return nil
+}
 
 func (l sceneLog) option() sender.Option { return sender.WithLogger(slog.New(l)) }
 

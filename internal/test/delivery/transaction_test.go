@@ -38,7 +38,8 @@ func TestRejectedTransactionIsArchivedWhole(t *testing.T) {
 		require.NoError(t, s.Table("other").Int64Column("id", 0).Symbol("host", rig.Host(0)).At(sc.Ctx, rig.Time(0)))
 		sc.Write(s, 1, 5)
 		require.NoError(t, rig.BadRow(sc.Ctx, s, 5))
-		bad, good := sc.Publish(s, 6, 14), sc.Publish(s, 14, 20)
+		bad := sc.Publish(s, 6, 14)
+		good := sc.Publish(s, 14, 20)
 		require.NoError(t, good.Wait(sc.Ctx))
 
 		e := rig.Rejection(t, bad.Wait(sc.Ctx))

@@ -27,7 +27,8 @@ func TestReceiptCoversTheAutoFlushesBeforeIt(t *testing.T) {
 		require.NoError(t, rig.BadRow(sc.Ctx, s, 0))
 		sc.Write(s, 1, 6)
 		require.NoError(t, sc.WaitRows(sc.Ctx, rig.Table, 4)) // retired before there is a receipt
-		bad, good := sc.Publish(s, 6, 7), sc.Publish(s, 7, 8)
+		bad := sc.Publish(s, 6, 7)
+		good := sc.Publish(s, 7, 8)
 		require.Equal(t, []int64{0, 3, 4, 4}, []int64{bad.From, bad.To, good.From, good.To})
 		require.NoError(t, good.Wait(sc.Ctx))
 		require.Equal(t, rig.Range(0, 2), rig.RejectedIDs(t, rig.Rejection(t, bad.Wait(sc.Ctx))))
@@ -37,7 +38,8 @@ func TestReceiptCoversTheAutoFlushesBeforeIt(t *testing.T) {
 func TestReceiptTellsTheTruthHoweverLate(t *testing.T) {
 	inScene(t, func(t *testing.T, sc *scene) {
 		s := sc.open(sceneSlot, sc.Handler())
-		good, bad := sc.Publish(s, 0, 2), sc.Publish(s, 2, 3, 3)
+		good := sc.Publish(s, 0, 2)
+		bad := sc.Publish(s, 2, 3, 3)
 		require.NoError(t, sc.Publish(s, 4, 6).Wait(sc.Ctx))
 		sc.Stop()
 		pending := sc.Publish(s, 6, 8)
@@ -157,7 +159,9 @@ func TestHaltFailsEveryCallAndKeepsEveryRow(t *testing.T) {
 	inScene(t, func(t *testing.T, sc *scene) {
 		s := sc.open(sceneSlot+"auto_flush=off;", sender.WithSchemaMismatchPolicy(rejection.Terminal), sc.Handler())
 		sc.Stall()
-		good, bad, later := sc.Publish(s, 0, 2), sc.Publish(s, 2, 3, 3), sc.Publish(s, 4, 6)
+		good := sc.Publish(s, 0, 2)
+		bad := sc.Publish(s, 2, 3, 3)
+		later := sc.Publish(s, 4, 6)
 		sc.Write(s, 6, 8)
 		sc.Resume()
 		require.NoError(t, good.Wait(sc.Ctx))

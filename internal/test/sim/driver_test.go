@@ -128,8 +128,12 @@ func (w *world) run() {
 		}
 		if w.proc != nil {
 			oneOf(w.dice, wheel...)(w)
-		} else if most := 1 + w.IntN(maxSlots); w.start(w.IntN(most+1), most) != nil && w.percent(50) {
-			w.heal()
+		} else {
+			most := 1 + w.IntN(maxSlots)
+			err := w.start(w.IntN(most+1), most)
+			if err != nil && w.percent(50) {
+				w.heal()
+			}
 		}
 		w.settle()
 	}

@@ -32,7 +32,7 @@ var faultSteps = []step{
 	{5, (*world).failDisk},
 	{2, onHandle((*world).failRollback)},
 	{4, func(w *world) { w.crash(nil) }},
-	{4, func(w *world) { w.faults.powerFails = true; w.crash(w.luck()) }},
+	{4, (*world).cutPower},
 	{4, (*world).heal},
 }
 
@@ -183,7 +183,8 @@ func (f *faults) interceptor() func(qwptest.Request) qwptest.Action {
 		}
 		f.noteUntimed(req.Message)
 		group := slices.Concat(groups[req.Conn], rows)
-		if groups[req.Conn] = group; req.Message.Flags&qwp.FlagDeferCommit == 0 {
+		groups[req.Conn] = group
+		if req.Message.Flags&qwp.FlagDeferCommit == 0 {
 			delete(groups, req.Conn)
 		}
 		if action.Reject != qwp.StatusOK || slices.ContainsFunc(rows, func(r *row) bool { return r.bad }) {
@@ -433,6 +434,11 @@ func (w *world) crash(luck *rand.Rand) {
 	fault.luck = luck
 	w.notef("fault: crash after %d of %q", fault.after, fault.target)
 	w.faults.arm(func() { w.faults.ops = append(w.faults.ops, fault) })
+}
+
+func (w *world) cutPower() {
+	w.faults.powerFails = true
+	w.crash(w.luck())
 }
 
 // heal ends every fault.

@@ -102,7 +102,10 @@ func (m *model) locked(f func()) {
 // add gives r its id. That comes before the write, as the server may see the
 // row before the call returns.
 func (m *model) add(r row) *row {
-	m.locked(func() { r.id, m.rows = len(m.rows), append(m.rows, &r) })
+	m.locked(func() {
+		r.id = len(m.rows)
+		m.rows = append(m.rows, &r)
+	})
 	return &r
 }
 
@@ -151,7 +154,8 @@ func (m *model) lose(rows int64) {
 
 func mark(rows []*row, s status) {
 	for _, r := range rows {
-		if r.status, r.lot = s, rows[0]; s == flushed {
+		r.status, r.lot = s, rows[0]
+		if s == flushed {
 			r.flushedAt = time.Now()
 		}
 	}

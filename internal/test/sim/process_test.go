@@ -133,7 +133,9 @@ func (w *world) start(least, most int) error {
 		}
 		return err
 	})
-	if w.proc, p.openedAt = p, time.Now(); err != nil {
+	w.proc = p
+	p.openedAt = time.Now()
+	if err != nil {
 		w.leftover = nil
 		w.bury()
 		return err

@@ -66,7 +66,10 @@ func (w *world) hear(p *process, e *rejection.Error) {
 // hearArchived checks that the archive would survive a power cut at this instant.
 func (w *world) hearArchived(p *process, e *rejection.Error) {
 	var again bool // the mark of its report could not be removed, or has come back
-	w.locked(func() { _, again = w.archives[e.Path]; w.told[e.Path] = true })
+	w.locked(func() {
+		_, again = w.archives[e.Path]
+		w.told[e.Path] = true
+	})
 	if again || p.dead.Load() {
 		return
 	}

@@ -80,8 +80,15 @@ func (m mortalFS) Open(name string, mode vfs.Mode) (vfs.File, error) {
 	return mortalFile{f, m, name}, nil
 }
 
-func (m mortalFS) Mkdir(dir string) error       { m.step("mkdir", dir); return m.FS.Mkdir(dir) }
-func (m mortalFS) Rename(from, to string) error { m.step("rename", to); return m.FS.Rename(from, to) }
+func (m mortalFS) Mkdir(dir string) error {
+	m.step("mkdir", dir)
+	return m.FS.Mkdir(dir)
+}
+
+func (m mortalFS) Rename(from, to string) error {
+	m.step("rename", to)
+	return m.FS.Rename(from, to)
+}
 
 func (m mortalFS) SyncDir(dir string) error {
 	m.step("syncdir", dir)
@@ -101,7 +108,10 @@ type mortalFile struct {
 	name string
 }
 
-func (f mortalFile) Sync() error { f.fs.step("sync", f.name); return f.File.Sync() }
+func (f mortalFile) Sync() error {
+	f.fs.step("sync", f.name)
+	return f.File.Sync()
+}
 
 func (f mortalFile) WriteAt(p []byte, off int64) (int, error) {
 	f.fs.step("write", f.name)

@@ -70,7 +70,9 @@ func TestCrashWhileABackupIsSetAside(t *testing.T) {
 			crashes := at.crashesDuring(func() { require.NoError(t, at.start(tinySegments).Close(at.Ctx)) })
 			require.NoError(t, at.Restart())
 			for what, disk := range crashes {
-				if a := at.on(disk).drain(what); !firstRelease {
+				a := at.on(disk).drain(what) // it checks the ledger, and each trade's side
+				// In a slot of the first release, the backup has overwritten segments.
+				if !firstRelease {
 					require.Equal(t, rig.Range(11, 40), slices.DeleteFunc(a.delivered, func(id int64) bool { return id < 11 }), what)
 				}
 			}

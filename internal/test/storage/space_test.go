@@ -2,7 +2,6 @@ package storage
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -478,7 +477,8 @@ func TestFullDictionaryRestartsAcrossCrashes(t *testing.T) {
 		c.flush(2, false)
 		c.disk.SetHook(nil)
 		require.NotContains(t, string(contentOf(t, c.disk, diskSlot+"/.symbol-dict")), "h0", "it never restarted")
-		require.NoError(t, errors.Join(c.s.Drain(r.Ctx), c.s.Close(r.Ctx)))
+		require.NoError(t, c.s.Drain(r.Ctx))
+		require.NoError(t, c.s.Close(r.Ctx))
 		require.Equal(t, rig.Range(0, 44), r.take())
 		for chunk := range slices.Chunk(checks.All(), everyNth(5)) {
 			chunk[0]()
