@@ -41,13 +41,6 @@ func (sc *scene) requireGivesUp(closeIt func(context.Context) error) {
 	require.LessOrEqual(sc.T, took, 4*time.Second+100*time.Millisecond)
 }
 
-func (sc *scene) openPool(keys string) *pool.Pool {
-	sc.T.Helper()
-	p, err := pool.Open(sc.Ctx, sc.Conf()+keys+"sender_pool_max=1;sf_max_segment_bytes=32k;", sc.Options(rig.OnDisk(sc.disk))...)
-	require.NoError(sc.T, err)
-	return p
-}
-
 func TestCloseWithUnflushedRowsObeysItsContextOnAHungDisk(t *testing.T) {
 	for name, c := range map[string]struct {
 		keys string
@@ -70,7 +63,7 @@ func TestCloseWithUnflushedRowsObeysItsContextOnAHungDisk(t *testing.T) {
 						s = sc.open(keys)
 					} else {
 						var err error
-						p, slot = sc.openPool(keys), "default-0"
+						p, slot = sc.poolOfOne(keys), "default-0"
 						s, err = p.Borrow(sc.Ctx)
 						require.NoError(t, err)
 					}

@@ -108,7 +108,7 @@ func TestIsolationLosesNothingToFaultsPartWay(t *testing.T) {
 		inScene(t, func(t *testing.T, sc *scene) {
 			var messages atomic.Int64
 			sc.Intercept(func(req qwptest.Request) qwptest.Action {
-				bad := slices.ContainsFunc(slices.Collect(req.Message.Rows()), func(row qwp.Row) bool { return row.Get("id").Int64() == 5 })
+				bad := hasRow(req, 5)
 				switch {
 				case messages.Add(1)%3 == 0 && (!bad || !fault.AfterCommit):
 					return fault

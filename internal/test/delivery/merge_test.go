@@ -370,7 +370,7 @@ func TestTableWithARareBadFlushIsStillMerged(t *testing.T) {
 			bad = append(bad, id)
 		}
 		sc.Intercept(func(req qwptest.Request) qwptest.Action {
-			if slices.ContainsFunc(slices.Collect(req.Message.Rows()), func(row qwp.Row) bool { return slices.Contains(bad, row.Get("id").Int64()) }) {
+			if hasRow(req, bad...) {
 				return qwptest.Action{Reject: qwp.StatusSchemaMismatch}
 			}
 			return qwptest.Action{}
@@ -421,10 +421,8 @@ func TestRetryGivesEachFlushWithTheServersTimeItsOwnBlock(t *testing.T) {
 					shared.Store(true)
 				}
 			}
-			for row := range req.Message.Rows() {
-				if row.Get("id").Int64() == 30 { // so that one batch is searched
-					return qwptest.Action{Reject: qwp.StatusSchemaMismatch}
-				}
+			if hasRow(req, 30) { // so that one batch is searched
+				return qwptest.Action{Reject: qwp.StatusSchemaMismatch}
 			}
 			return qwptest.Action{}
 		})

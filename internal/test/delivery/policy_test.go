@@ -61,11 +61,10 @@ func (sc *scene) threeBatches(s *sender.Sender) sender.Receipt {
 func (sc *scene) refuseUntilAlone(id int64, refusal qwptest.Action) {
 	var done atomic.Bool
 	sc.Intercept(func(req qwptest.Request) qwptest.Action {
-		rows := slices.Collect(req.Message.Rows())
-		if done.Load() || !slices.ContainsFunc(rows, func(row qwp.Row) bool { return row.Get("id").Int64() == id }) {
+		if done.Load() || !hasRow(req, id) {
 			return qwptest.Action{}
 		}
-		done.Store(len(rows) == 1)
+		done.Store(len(slices.Collect(req.Message.Rows())) == 1)
 		return refusal
 	})
 }

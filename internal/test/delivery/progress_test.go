@@ -189,7 +189,7 @@ func TestCancelledReplaySendsNoMore(t *testing.T) {
 		require.Error(t, r.Publish(s, 0, 64).Wait(r.Ctx))
 
 		r.Intercept(func(req qwptest.Request) qwptest.Action {
-			if slices.ContainsFunc(slices.Collect(req.Message.Rows()), func(row qwp.Row) bool { return row.Get("id").Int64() == 32 }) {
+			if hasRow(req, 32) {
 				return qwptest.Action{Reject: qwp.StatusSchemaMismatch}
 			}
 			return qwptest.Action{}

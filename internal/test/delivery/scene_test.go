@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -128,13 +129,21 @@ func (sc *scene) logged(text string) (n int) {
 	return n
 }
 
+// hasRow reports whether a message holds a row with one of these ids.
+func hasRow(req qwptest.Request, ids ...int64) bool {
+	for row := range req.Message.Rows() {
+		if slices.Contains(ids, row.Get("id").Int64()) {
+			return true
+		}
+	}
+	return false
+}
+
 // onRow has act decide about each message that holds the row with this id.
 func (sc *scene) onRow(id int64, act func() qwptest.Action) {
 	sc.Intercept(func(req qwptest.Request) qwptest.Action {
-		for row := range req.Message.Rows() {
-			if row.Get("id").Int64() == id {
-				return act()
-			}
+		if hasRow(req, id) {
+			return act()
 		}
 		return qwptest.Action{}
 	})
