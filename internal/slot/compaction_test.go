@@ -88,7 +88,8 @@ func TestACancelledCompactionChangesNothing(t *testing.T) {
 	require.Equal(t, before, disk.Files(testDir))
 }
 
-// This plays the choices of runs for 4 GiB of frames that shrink 40 times.
+// No file is written. The test only asks the slot which files to merge, as a backlog
+// grows to 4 GiB of frames that compact to a fortieth of their size.
 func TestMergingKeepsFilesFewAndRewritesLittle(t *testing.T) {
 	const segmentSize, compactedSize, segments = 4 << 20, 100 << 10, 1024
 	s := newSlot(folder.Dir{}, Options{SegmentBytes: segmentSize, MaxBytes: 10 << 30, Compact: true}, recovery.EmptyPlan(), uuid.Nil)

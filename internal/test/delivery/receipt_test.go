@@ -16,7 +16,7 @@ import (
 	"github.com/qferry/qferry/sender"
 )
 
-// ended returns a context with which a wait only asks.
+// ended returns a cancelled context, with which a wait gives its answer without waiting.
 func ended() context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
 	cancel()

@@ -59,7 +59,7 @@ func (w *world) checkRecovery() {
 	s := w.proc.stats()
 	if left := w.leftover; left != nil && !w.proc.dead.Load() {
 		// An open transaction is recovered too, and damage may hide or show rows.
-		// So are the rows that had passed one that was kept back.
+		// Rows that were delivered ahead of one that was kept back are recovered again.
 		mayBeMore := w.cfg.Transaction || w.limited.Load()
 		w.locked(func() { mayBeMore = mayBeMore || len(w.refusals) > 0 })
 		if w.intact() && (s.RowsRecovered < *left || s.RowsRecovered > *left && !mayBeMore) {
@@ -319,7 +319,8 @@ func (w *world) checkLedger() {
 		parked := r.txn == 0 && w.refusals[r.table] >= leastProof
 		// A bad row is passed by the rest of its flush, and may yet arrive if a halt or a crash leaves it in the slot.
 		isolated := w.cfg.IsolateRows && r.txn == 0 && r.blamed
-		// So may a transaction with one, in a quarantine, where later rows do not wait for its archive.
+		// In a quarantine, later rows do not wait for the archive of a transaction with a bad row,
+		// so that transaction too may arrive late.
 		quarantined := w.cfg.Quarantine && r.txn != 0 && spoilt[r.txn]
 		if r.overtaken != nil && !givenUp && !parked && !isolated && !quarantined {
 			w.failf("order", "%v first arrived after row %d", r, r.overtaken.id)

@@ -87,7 +87,7 @@ func TestFlippedByteCostsOneGroupAtMost(t *testing.T) {
 			for off := range data {
 				n++
 				if n%stride != 0 || len(data) == 8192 && off%4096 > 64 && off%512 != 511 {
-					continue // package slot's test tries the rest of the watermark's padding
+					continue // TestWatermarkSurvivesEveryFlip tries the rest of the watermark's padding
 				}
 				disk, mask := []*crashfs.FS{closed, killed}[n%2], []byte{0x01, 0x80, 0xff}[n%3]
 				disk = disk.Kill()

@@ -75,7 +75,8 @@ func (r *diskRig) arrived() []qwp.Row {
 	return slices.Clone(r.rows)
 }
 
-// take returns their ids, having checked their values, and forgets them.
+// take returns the ids of the rows that have arrived, having checked their values,
+// and forgets those rows.
 func (r *diskRig) take() []int64 {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -213,7 +213,7 @@ func TestRollbackAfterAFailedCommitIsFinal(t *testing.T) {
 	})
 }
 
-// Were they to come back, a later commit could follow them.
+// If a power cut brought rolled-back frames back, the next commit would take them with it.
 func TestRolledBackFramesStayGoneAfterAPowerCut(t *testing.T) {
 	onDiskRig(t, func(t *testing.T, r *diskRig) {
 		disk := crashfs.New()
