@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -43,8 +44,12 @@ func (sc *scene) gateway() *gateway {
 		}
 		pass.ServeHTTP(w, r)
 	})}
-	go func() { assert.ErrorIs(sc.T, server.Serve(listener), http.ErrServerClosed) }()
-	sc.T.Cleanup(func() { require.NoError(sc.T, server.Close()) })
+	served := make(chan error, 1)
+	go func() { served <- server.Serve(listener) }()
+	sc.T.Cleanup(func() {
+		require.NoError(sc.T, server.Close())
+		require.ErrorIs(sc.T, <-served, http.ErrServerClosed)
+	})
 	return g
 }
 
@@ -103,6 +108,7 @@ func TestTokenThatExpiresBetweenRequests(t *testing.T) {
 		sc.SetToken("second")
 		token.Store("second")
 		require.NoError(t, sc.Publish(renewing, 0, 1).Wait(sc.Ctx))
+		synctest.Wait() // for the handler
 		require.Empty(t, sc.Reports.All())
 
 		err := sc.Publish(fixed, 1, 2).Wait(sc.Ctx)

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -101,6 +102,7 @@ func TestMergedMessageHasOneBlockForEachTableAndFitsTheServer(t *testing.T) {
 			require.Zero(t, req.Message.Flags&qwp.FlagDeferCommit)
 		}
 		for table := range int64(3) {
+			require.Equal(t, 3000, sc.RowCount(fmt.Sprint("table", table)))
 			for i, row := range sc.Rows(fmt.Sprint("table", table)) {
 				id := rig.ID(t, row)
 				require.Equal(t, 3*int64(i)+table, id)
@@ -140,6 +142,7 @@ func TestRejectionInAMergedMessageCostsOnlyItsFlush(t *testing.T) {
 				}
 				require.Equal(t, slices.DeleteFunc(rig.Range(0, flushes), func(id int64) bool { return slices.Contains(bad, id) }), sc.IDs())
 				require.Equal(t, bad, sc.archivedIDs())
+				synctest.Wait() // for the handler
 				require.Len(t, sc.Reports.All(), len(bad))
 				require.LessOrEqual(t, sc.Stats().Connections, int64(1+3*len(bad)))
 				require.Less(t, sc.Stats().Messages, int64(700*len(bad)))
@@ -367,7 +370,7 @@ func TestTableWithARareBadFlushIsStillMerged(t *testing.T) {
 			bad = append(bad, id)
 		}
 		sc.Intercept(func(req qwptest.Request) qwptest.Action {
-			if slices.ContainsFunc(slices.Collect(req.Message.Rows()), func(row qwp.Row) bool { return slices.Contains(bad, row.Get("id").Int64()) }) {
+			if hasRow(req, bad...) {
 				return qwptest.Action{Reject: qwp.StatusSchemaMismatch}
 			}
 			return qwptest.Action{}
@@ -418,10 +421,8 @@ func TestRetryGivesEachFlushWithTheServersTimeItsOwnBlock(t *testing.T) {
 					shared.Store(true)
 				}
 			}
-			for row := range req.Message.Rows() {
-				if row.Get("id").Int64() == 30 { // so that one batch is searched
-					return qwptest.Action{Reject: qwp.StatusSchemaMismatch}
-				}
+			if hasRow(req, 30) { // so that one batch is searched
+				return qwptest.Action{Reject: qwp.StatusSchemaMismatch}
 			}
 			return qwptest.Action{}
 		})

@@ -59,7 +59,7 @@ func (w *world) checkRecovery() {
 	s := w.proc.stats()
 	if left := w.leftover; left != nil && !w.proc.dead.Load() {
 		// An open transaction is recovered too, and damage may hide or show rows.
-		// So are the rows that had passed one that was kept back.
+		// Rows that were delivered ahead of one that was kept back are recovered again.
 		mayBeMore := w.cfg.Transaction || w.limited.Load()
 		w.locked(func() { mayBeMore = mayBeMore || len(w.refusals) > 0 })
 		if w.intact() && (s.RowsRecovered < *left || s.RowsRecovered > *left && !mayBeMore) {

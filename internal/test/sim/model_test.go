@@ -104,7 +104,10 @@ func (m *model) locked(f func()) {
 // add gives r its id. That comes before the write, as the server may see the
 // row before the call returns.
 func (m *model) add(r row) *row {
-	m.locked(func() { r.id, m.rows = len(m.rows), append(m.rows, &r) })
+	m.locked(func() {
+		r.id = len(m.rows)
+		m.rows = append(m.rows, &r)
+	})
 	return &r
 }
 

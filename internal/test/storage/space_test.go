@@ -2,7 +2,6 @@ package storage
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -214,7 +213,7 @@ func TestRollbackAfterAFailedCommitIsFinal(t *testing.T) {
 	})
 }
 
-// Were they to come back, a later commit could follow them.
+// If a power cut brought rolled-back frames back, the next commit would take them with it.
 func TestRolledBackFramesStayGoneAfterAPowerCut(t *testing.T) {
 	onDiskRig(t, func(t *testing.T, r *diskRig) {
 		disk := crashfs.New()
@@ -478,7 +477,8 @@ func TestFullDictionaryRestartsAcrossCrashes(t *testing.T) {
 		c.flush(2, false)
 		c.disk.SetHook(nil)
 		require.NotContains(t, string(contentOf(t, c.disk, diskSlot+"/.symbol-dict")), "h0", "it never restarted")
-		require.NoError(t, errors.Join(c.s.Drain(r.Ctx), c.s.Close(r.Ctx)))
+		require.NoError(t, c.s.Drain(r.Ctx))
+		require.NoError(t, c.s.Close(r.Ctx))
 		require.Equal(t, rig.Range(0, 44), r.take())
 		for chunk := range slices.Chunk(checks.All(), everyNth(5)) {
 			chunk[0]()
