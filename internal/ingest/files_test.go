@@ -132,26 +132,34 @@ func heldByReader(t *testing.T, text string, opts ingest.Options) int64 {
 	return heap() - before
 }
 
-func TestMemoryWithManyTextColumns(t *testing.T) {
-	var text strings.Builder
-	for row := range 300 {
-		text.WriteString(strings.Repeat(fmt.Sprintf("x%d,", row), 1999) + "x\n")
+// The columns of an input share the memory for telling values apart, so each of 2,000 may
+// have fewer than 300 and still be a SYMBOL.
+func TestManyColumnsLeaveEachFewerSymbols(t *testing.T) {
+	for columns, want := range map[int]qwp.Type{2: qwp.TypeSymbol, 2000: qwp.TypeVarchar} {
+		var text strings.Builder
+		text.WriteString("s")
+		for i := range columns - 1 {
+			fmt.Fprint(&text, ",c", i)
+		}
+		for row := range 600 {
+			fmt.Fprintf(&text, "\nx%d,1%s", row%300, strings.Repeat(",", columns-2))
+		}
+		res := read(t, file(t, text.String()), ingest.Options{})
+		assert.Equal(t, want, res.clean(t)[0].Get("s").Type(), "%d columns", columns)
 	}
-	// Remembering these 600,000 values would take over 15 MB.
-	assert.Less(t, heldByReader(t, text.String(), ingest.Options{Table: "t"}), int64(6<<20))
 }
 
 func TestManyTablesOfManyColumns(t *testing.T) {
+	const tables, columns = 300, 200
 	var keys, text strings.Builder
-	for i := range 200 {
+	for i := range columns {
 		fmt.Fprintf(&keys, `,"k%d":1`, i)
 	}
-	const tables = 300
 	for i := range tables {
 		fmt.Fprintf(&text, `{"_table":"t%d"%s}`+"\n", i, keys.String())
 	}
 	assert.Len(t, read(t, file(t, text.String()), ingest.Options{Table: "-"}).clean(t), tables)
-	assert.Less(t, heldByReader(t, text.String(), ingest.Options{}), int64(tables*200*450))
+	assert.Less(t, heldByReader(t, text.String(), ingest.Options{})/(tables*columns), int64(250), "bytes for each column")
 }
 
 func TestValuesInFolderNamesAreReported(t *testing.T) {

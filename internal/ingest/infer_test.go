@@ -2,9 +2,7 @@ package ingest_test
 
 import (
 	"context"
-	"fmt"
 	"io"
-	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -217,28 +215,4 @@ func FuzzReader(f *testing.F) {
 			require.EqualValues(t, res.plan.Records, len(res.rows)+len(res.bad), "each record is a row or a bad line")
 		}
 	})
-}
-
-func TestMemoryOfManyColumns(t *testing.T) {
-	const tables, columns = 100, 500
-	var text strings.Builder
-	for table := range tables {
-		fmt.Fprintf(&text, `{"_table":"t%d"`, table)
-		for column := range columns {
-			fmt.Fprintf(&text, `,"c%d":1`, column)
-		}
-		text.WriteString("}\n")
-	}
-	in := ingest.NewInput(file(t, text.String()))
-	live := func() int64 {
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&stats)
-		return int64(stats.HeapAlloc)
-	}
-	before := live()
-	r, err := ingest.Open(t.Context(), in, ingest.Options{})
-	require.NoError(t, err)
-	defer r.Close()
-	assert.Less(t, (live()-before)/(tables*columns), int64(250), "bytes for each column")
 }
