@@ -92,7 +92,7 @@ func TestBadLineCostsItsWholeRequestAndNoOther(t *testing.T) {
 }
 
 func TestFullBufferTakesNoPartOfARequest(t *testing.T) {
-	// A request is three frames, and the second has room for only some of them.
+	// A request is three frames. After the first request the slot has room for only some of them.
 	const rows = 5000
 	onEachTransport(t, "sf_max_total_bytes=8m;sf_max_segment_bytes=64k;sf_compact=off;", func(t *testing.T, s *scene) {
 		s.server.Stop()
@@ -135,6 +135,7 @@ func TestRefusedRowOfALargeRequestCostsOnlyItself(t *testing.T) {
 func TestEachClientsRequestsStayInOrder(t *testing.T) {
 	const clients, requests, rows = 8, 30, 10
 	onEachTransport(t, "", func(t *testing.T, s *scene) {
+		s.server.Stall() // or each request would be delivered before its client's next, from any slot
 		var wg sync.WaitGroup
 		for c := range int64(clients) {
 			wg.Go(func() {
@@ -144,6 +145,7 @@ func TestEachClientsRequestsStayInOrder(t *testing.T) {
 			})
 		}
 		wg.Wait()
+		s.server.Resume()
 		var got [clients][]int64
 		for _, id := range s.ids() {
 			got[id/(requests*rows)] = append(got[id/(requests*rows)], id)
