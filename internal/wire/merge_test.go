@@ -42,8 +42,15 @@ func meaning(tables map[string][]string, m qwp.Message) {
 	}
 }
 
-// merge merges those messages that can be, and checks that the result means the same.
+// merge merges messages, and checks that the result means the same.
 func merge(t testing.TB, m *wire.Merger, msgs ...[]byte) qwp.Message {
+	merged, taken := mergeValid(t, m, msgs...)
+	require.Equal(t, len(msgs), taken, "a valid message was left out")
+	return merged
+}
+
+// mergeValid is merge for any bytes. It leaves out the messages that cannot be merged.
+func mergeValid(t testing.TB, m *wire.Merger, msgs ...[]byte) (merged qwp.Message, taken int) {
 	m.Reset()
 	want, got := map[string][]string{}, map[string][]string{}
 	for _, msg := range msgs {
@@ -57,13 +64,14 @@ func merge(t testing.TB, m *wire.Merger, msgs ...[]byte) qwp.Message {
 		if decoded, err := qwp.Decode(undefined, anySymbol); err == nil {
 			meaning(want, decoded)
 			m.Add(&h)
+			taken++
 		}
 	}
 	merged, err := qwp.Decode(m.Append(nil, 0, 0, nil), anySymbol)
 	require.NoError(t, err)
 	meaning(got, merged)
 	require.Equal(t, want, got)
-	return merged
+	return merged, taken
 }
 
 func randomValue(t testing.TB, r *rand.Rand, kind int) qwp.Value {
@@ -172,6 +180,6 @@ func FuzzMerge(f *testing.F) {
 				}
 			}
 		}
-		merge(t, new(wire.Merger), a, b, a)
+		mergeValid(t, new(wire.Merger), a, b, a)
 	})
 }
