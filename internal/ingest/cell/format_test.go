@@ -63,7 +63,9 @@ func FuzzFormat(f *testing.F) {
 	for _, c := range formatted {
 		f.Add(c.format, c.text)
 	}
-	iso, err := cell.NewFormat("%Y-%m-%dT%H:%M:%S")
+	const isoPattern = "%Y-%m-%dT%H:%M:%S"
+	f.Add(isoPattern, "2024-02-29T13:05:09")
+	iso, err := cell.NewFormat(isoPattern)
 	require.NoError(f, err)
 	f.Fuzz(func(t *testing.T, pattern, text string) {
 		var at cell.Time
