@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"compress/gzip"
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -15,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -58,14 +58,15 @@ func requireEachOnce(t *testing.T, rows int, numbers []int64, where string) {
 }
 
 // awaitBacklog waits until a slot that some process is filling has more than so many rows.
-func awaitBacklog(t *testing.T, slot string, rows int64) int64 {
-	for {
+func awaitBacklog(t *testing.T, slot string, rows int64) (backlog int64) {
+	t.Helper()
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
 		status, err := sf.Inspect(slot)
-		if err == nil && status.Rows > rows {
-			return status.Rows
-		}
-		require.NoError(t, t.Context().Err())
-	}
+		require.NoError(c, err)
+		require.Greater(c, status.Rows, rows)
+		backlog = status.Rows
+	}, time.Minute, time.Millisecond)
+	return backlog
 }
 
 // The server is down until the end, so a row that it gets twice was read twice.
@@ -207,7 +208,10 @@ func TestFileUnderAnotherName(t *testing.T) {
 	var packed bytes.Buffer
 	w := gzip.NewWriter(&packed)
 	_, err = w.Write(text)
-	require.NoError(t, errors.Join(err, w.Close(), os.WriteFile(plain+".gz", packed.Bytes(), 0o600), os.Remove(plain)))
+	require.NoError(t, err)
+	require.NoError(t, w.Close())
+	require.NoError(t, os.WriteFile(plain+".gz", packed.Bytes(), 0o600))
+	require.NoError(t, os.Remove(plain))
 	ofPacked := attemptOn(t, disk.Kill(), input, "--resume")
 	assert.ErrorContains(t, ofPacked.err, "1.csv.gz seems to be ")
 	assert.Empty(t, ofPacked.received)

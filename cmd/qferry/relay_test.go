@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"crypto/x509"
 	"encoding/pem"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -59,6 +61,7 @@ func TestRelayOverTLSKeepsRowsForItsNextStart(t *testing.T) {
 
 	require.NoError(t, srv.Restart())
 	p = start(t, args...)
+	p.await("^listening on ") // the rows can arrive while it is still starting
 	require.NoError(t, srv.WaitRows(t.Context(), "t", 2))
 	status, _ = p.interrupt()
 	assert.Equal(t, exitDone, status)
@@ -82,6 +85,8 @@ func TestRelayRefusesToStart(t *testing.T) {
 	t.Parallel()
 	conf := startServer(t).Conf()
 	withDir := conf + "sf_dir=" + t.TempDir()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute) // for a relay that does start
+	defer cancel()
 	for want, args := range map[string][]string{
 		"needs sf_dir":         {"--conf", conf},
 		"is empty":             {"--conf", withDir, "--token-file", writeFile(t, []byte(" \n"))},
@@ -90,7 +95,7 @@ func TestRelayRefusesToStart(t *testing.T) {
 		"must be more than 0":  {"--conf", withDir, "--max-requests", "0"},
 		"--listen: address 80": {"--conf", withDir, "--listen", "80"},
 	} {
-		cmd := exec.CommandContext(t.Context(), "qferry", append([]string{"relay", "--listen", "127.0.0.1:0"}, args...)...)
+		cmd := exec.CommandContext(ctx, "qferry", append([]string{"relay", "--listen", "127.0.0.1:0"}, args...)...)
 		out, _ := cmd.CombinedOutput() // the status is checked
 		assert.Contains(t, string(out), want)
 		assert.Equal(t, exitUsage, cmd.ProcessState.ExitCode(), want)
