@@ -65,7 +65,8 @@ func TestMendedOrphanWaitsForATurn(t *testing.T) {
 					switch {
 					case row.Table == suspended && !mended.Load():
 						return qwptest.Action{Reject: qwp.StatusWriteError}
-					case row.Table == rig.Table && rig.ID(t, row) == 10 && !mended.Swap(true):
+					case row.Get("id").Int64() == 10 && !mended.Load():
+						mended.Store(true)
 						return qwptest.Action{Delay: time.Minute, Drop: true} // default-9 keeps the turn meanwhile
 					}
 				}
