@@ -18,6 +18,14 @@ import (
 	"github.com/qferry/qferry/sender"
 )
 
+// neverConnects keeps a sender offline, since a server in this process would allocate.
+func neverConnects() sender.Option {
+	return sender.WithDialer(func(ctx context.Context, _, _ string) (net.Conn, error) {
+		<-ctx.Done()
+		return nil, ctx.Err()
+	})
+}
+
 // awaitStatusNote waits for the first note of a slot's sender. A process's first
 // costs hundreds of allocations in package json, which would count as the writer's.
 func awaitStatusNote(t *testing.T, slot string) {
@@ -39,15 +47,10 @@ func TestWritingAndFlushingDoNotAllocate(t *testing.T) {
 	plainColumns, fullColumns := asColumns(rows, false), asColumns(rows, true)
 	plain, full := mustTable[plainRow](t, "plain"), mustTable[fullRow](t, "full")
 
-	// A server in this process would allocate, so the sender never gets one.
-	offline := sender.WithDialer(func(ctx context.Context, _, _ string) (net.Conn, error) {
-		<-ctx.Done()
-		return nil, ctx.Err()
-	})
 	ctx := rig.Context(t)
 	dir := t.TempDir()
 	for _, keys := range []string{"", "sf_dir=" + dir + ";"} {
-		s, err := sender.Connect(ctx, "ws::addr=localhost;initial_connect_retry=async;sf_max_segment_bytes=32m;"+keys, offline, rig.Quiet())
+		s, err := sender.Connect(ctx, "ws::addr=localhost;initial_connect_retry=async;sf_max_segment_bytes=32m;"+keys, neverConnects(), rig.Quiet())
 		require.NoError(t, err)
 		t.Cleanup(func() { _ = s.Close(t.Context()) })
 		if keys != "" {

@@ -3,9 +3,7 @@
 package sender_test
 
 import (
-	"context"
 	"encoding/json"
-	"net"
 	"strconv"
 	"testing"
 	"time"
@@ -18,13 +16,8 @@ import (
 
 // The values are variables, so this also checks that the caller need not put them on the heap.
 func TestAnyColumnDoesNotAllocate(t *testing.T) {
-	// A server in this process would allocate, so the sender never gets one.
-	offline := sender.WithDialer(func(ctx context.Context, _, _ string) (net.Conn, error) {
-		<-ctx.Done()
-		return nil, ctx.Err()
-	})
 	ctx := rig.Context(t)
-	s, err := sender.Connect(ctx, "ws::addr=localhost;initial_connect_retry=async;", offline, rig.Quiet())
+	s, err := sender.Connect(ctx, "ws::addr=localhost;initial_connect_retry=async;", neverConnects(), rig.Quiet())
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = s.Close(t.Context()) })
 
