@@ -11,7 +11,12 @@ func TestWaitersOfAllLinesTakeTurnsByDeadlineAndArrival(t *testing.T) {
 	var ws waiters
 	a, b := &member{}, &member{}
 	join := func(want *member, second int64) *waiter { return ws.enqueue(want, time.Unix(second, 0)) }
-	second, fifth, first, third, gone, fourth := join(a, 2), join(nil, 5), join(a, 1), join(b, 3), join(a, 3), join(a, 3)
+	second := join(a, 2)
+	fifth := join(nil, 5)
+	first := join(a, 1)
+	third := join(b, 3)
+	gone := join(a, 3)
+	fourth := join(a, 3)
 	ws.answer(gone, grant{})
 	require.Same(t, third, ws.firstWho(func(want *member) bool { return want != a }))
 	for _, w := range []*waiter{first, second, third} {

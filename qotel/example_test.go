@@ -35,9 +35,12 @@ func Example() {
 	}
 	defer func() { _ = registration.Unregister() }()
 
-	var collected metricdata.ResourceMetrics
 	err = s.Table("trades").Float64Column("price", 1.5).AtNow(ctx)
-	if err := errors.Join(err, s.Drain(ctx), reader.Collect(ctx, &collected)); err != nil {
+	if err := errors.Join(err, s.Drain(ctx)); err != nil {
+		panic(err)
+	}
+	var collected metricdata.ResourceMetrics
+	if err := reader.Collect(ctx, &collected); err != nil {
 		panic(err)
 	}
 	for _, m := range collected.ScopeMetrics[0].Metrics {

@@ -233,7 +233,8 @@ func series(start time.Time, step time.Duration, n int, spell func(time.Time) st
 	text = "time,v\n"
 	for i := range n {
 		at := start.Add(time.Duration(i) * step)
-		text, want = text+spell(at)+",1\n", append(want, at.UTC())
+		text += spell(at) + ",1\n"
+		want = append(want, at.UTC())
 	}
 	return text, want
 }

@@ -109,7 +109,9 @@ func (p *relayProcess) end(signal os.Signal) (string, error) {
 		return "", nil
 	}
 	_ = p.cmd.Process.Signal(signal) // Wait tells if it had ended already
-	return <-p.messages, p.cmd.Wait()
+	// Wait closes the pipe, so the messages come first.
+	messages := <-p.messages
+	return messages, p.cmd.Wait()
 }
 
 // A stream is a client that sends one request after another, and never the same row twice.
