@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
@@ -34,7 +33,7 @@ const (
 // everyNth returns n under the race detector, which makes each case of a sweep
 // several times as costly, and otherwise 1.
 func everyNth(n int) int {
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if rig.RaceDetector() {
 		return n
 	}
 	return 1
