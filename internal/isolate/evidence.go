@@ -222,6 +222,14 @@ func (e *Evidence) namedFaultsOf(rows []qwp.Row, message string) map[feature]boo
 	return found
 }
 
+// inEveryRefusal reports whether f, a proven fault, has been refused as often as its column,
+// whatever that held. Rows with the column and without f may then well be good.
+func (e *Evidence) inEveryRefusal(f feature) bool {
+	column := f
+	column.kind = kind{}
+	return e.tallies[f].refusals >= e.tallies[column].refusals
+}
+
 // addSuspects adds to seen those features of rows that are under suspicion, and
 // reports whether any was new to it.
 func (e *Evidence) addSuspects(seen map[*tally]bool, rows []qwp.Row) (added bool) {

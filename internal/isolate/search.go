@@ -12,7 +12,6 @@ package isolate
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"time"
 
@@ -332,82 +331,4 @@ func (s *Search) divide(g Group) bool {
 	s.sizes.tooLarge(rows)
 	s.offering = false // the round is yet to come
 	return true
-}
-
-// chooseSample returns the index of the unit of a refused stretch that is likeliest to be
-// good: the one with the fewest faults, but some. Of transactions it is always the first,
-// as any other would overtake that if it were accepted.
-//
-// Of equals the newest is likeliest, as a run of bad units may have ended. But if it is
-// accepted it overtakes the others, as it does whenever the table is mended just then. So
-// the oldest is taken once a fault has outlasted a round and its cause is known.
-func (s *Search) chooseSample(g Group, r Refusal) int {
-	if g[0].Kind == Transaction {
-		return 0
-	}
-	_, named := blamed(g[0].Rows, r.Message)
-	oldest := s.confirmed && (named || r.OfTable)
-	best, fewest := 0, 0
-	if r.Row > 0 { // the server got past the units before that row
-		g = g[:cmp.Or(g.unitOf(r.Row), len(g))]
-	}
-	for i, u := range g {
-		n := s.countFaults(u, oldest && !named)
-		if n > 0 && (fewest == 0 || n < fewest || n == fewest && !oldest) {
-			best = i
-			fewest = n
-		}
-	}
-	return best
-}
-
-// countFaults returns how many proven faults u has. With tablesOnly, those of columns do
-// not count.
-func (s *Search) countFaults(u Unit, tablesOnly bool) int {
-	faults := s.evidence.faultsOf(u.Rows)
-	if tablesOnly {
-		maps.DeleteFunc(faults, func(f feature, _ bool) bool { return f.column != "" })
-	}
-	return len(faults)
-}
-
-// refuseStretch takes out the units of a stretch that share a fault with its sample, which
-// has been refused too. If the server names a column, only the faults of that one count. Other
-// faults may have been mended, so each needs a sample of its own. So does a unit with fewer of
-// the faults that count. Transactions that only waited behind those units are opened again.
-func (s *Search) refuseStretch(r Refusal) Outcome {
-	sample := s.parked[s.sample]
-	faults := s.evidence.faultsOf(sample.Rows)
-	tableAtFault := s.countFaults(sample, true) > 0 // its columns are then proven faults too, but say nothing
-	count := func(u Unit) int { return s.countFaults(u, tableAtFault) }
-	_, named := blamed(sample.Rows, r.Message)
-	if named {
-		faults = s.evidence.namedFaultsOf(sample.Rows, r.Message)
-		count = func(u Unit) int { return len(s.evidence.namedFaultsOf(u.Rows, r.Message)) }
-	}
-	sampleFaults := count(sample)
-	likelierGood := func(u Unit) bool { return (named || u.Kind == Transaction) && count(u) < sampleFaults }
-	out := Outcome{Bad: []Unit{sample}}
-	var left Group
-	for _, u := range s.parked[:s.stretch] {
-		switch {
-		case u.First == sample.First:
-		case hasAny(u.Rows, faults) && !likelierGood(u):
-			out.Undecided = append(out.Undecided, u)
-		default:
-			left = append(left, u)
-		}
-	}
-	s.parked = slices.Concat(left, s.parked[s.stretch:])
-	s.stretch = 0
-	s.confirmed = true
-	s.evidence.refused(sample, r)
-	switch {
-	case len(s.parked) > 0 && s.parked[0].Kind == Transaction && !s.evidence.faulty(s.parked[0].Rows):
-		s.version = -1 // so that all are screened again
-	case s.evidence.faulty(left.Rows()):
-		s.stretch = len(left)
-		s.sample = s.chooseSample(left, Refusal{Message: r.Message, OfTable: r.OfTable})
-	}
-	return out
 }

@@ -306,3 +306,49 @@ func TestUnexplainedRefusalOfASampleTakesNoLikelierTransactionWithIt(t *testing.
 	s.run(units[20:])
 	require.Equal(t, []int{21, 24, 27, 30}, s.accepted)
 }
+
+// withTexts returns a unit with a row for each text in column n, all with the same id.
+func withTexts(id int, kind isolate.Kind, texts ...string) isolate.Unit {
+	u := isolate.Unit{First: int64(100 * id), Batch: int64(id), Kind: kind}
+	for _, text := range texts {
+		row := flush(id, id+1, is(id)).Rows[0]
+		row.Fields[1].Value = qwp.VarcharValue(text)
+		u.Rows = append(u.Rows, row)
+	}
+	return u
+}
+
+// Good values are refused along with bad ones, so their kind becomes a proven fault too. A good
+// unit then has as many faults as one whose only value is bad.
+func TestSampleTakesNoUnitThatLacksWhatEveryRefusalHad(t *testing.T) {
+	const good = 22
+	for _, kind := range []isolate.Kind{isolate.Flush, isolate.Transaction} {
+		s := &server{bad: func(id int) bool { return id != good }, message: "[column=n]", roundTrip: time.Second}
+		for id := range 20 {
+			s.run([]isolate.Unit{withTexts(id, kind, "17", "guest")})
+		}
+		s.run([]isolate.Unit{
+			withTexts(21, kind, "guest"), withTexts(good, kind, "17"), withTexts(23, kind, "guest"),
+		})
+		require.Equal(t, []int{good}, s.accepted, kind)
+	}
+}
+
+func TestColumnThatRefusesEveryKindOfValueCostsTwoRefusalsAStretch(t *testing.T) {
+	texts := []string{"1", "1000", "100000", "10000000000", "1.5", "true", "guest", "0x1f", "2024-04-25"}
+	random := rand.New(rand.NewPCG(1, 2))
+	stretch := func(from int) (units []isolate.Unit) {
+		for id := from; id < from+50; id++ {
+			random.Shuffle(len(texts), func(i, j int) { texts[i], texts[j] = texts[j], texts[i] })
+			units = append(units, withTexts(id, isolate.Flush, texts[:4]...))
+		}
+		return units
+	}
+	s := &server{bad: func(int) bool { return true }, message: "[column=n]", roundTrip: time.Second}
+	for from := 0; from < 1000; from += 50 {
+		s.run(stretch(from))
+	}
+	s.refusals = 0
+	s.run(stretch(1000))
+	require.Equal(t, 2, s.refusals)
+}
