@@ -174,3 +174,26 @@ func TestDrainOrphans(t *testing.T) {
 		})
 	}
 }
+
+// Were the slot closed, the pool would find those rows when it next looks, and report them again.
+func TestIdleSlotStaysOpenUntilItsRolledBackRowsAreOffTheDisk(t *testing.T) {
+	bubble(t, func(t *testing.T, b bench) {
+		p := b.open(onDisk+"transaction=on;auto_flush_rows=1;dlq=off;sender_pool_min=0;idle_timeout_ms=1000;", b.Handler())
+		s := b.borrow(p)
+		require.NoError(t, s.Table("t").Int64Column("id", 1).AtNow(b.Ctx))
+		b.disk.SetHook(func(op crashfs.Op) error {
+			if op.Kind == crashfs.Write || op.Kind == crashfs.Sync || op.Kind == crashfs.Remove {
+				return crashfs.ErrIO
+			}
+			return nil
+		})
+		require.ErrorIs(t, s.Close(b.Ctx), crashfs.ErrIO)
+		time.Sleep(time.Minute)
+		require.Equal(t, 1, p.Stats().Idle)
+
+		b.disk.SetHook(nil)
+		time.Sleep(time.Minute)
+		require.Zero(t, p.Stats().Idle)
+		require.EqualValues(t, 1, p.Stats().RowsRejected)
+	})
+}

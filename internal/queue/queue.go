@@ -179,7 +179,7 @@ func (q *Queue) Volatile() bool { return q.opts.Slot.Volatile }
 // Empty reports whether closing the queue now would leave nothing behind.
 func (q *Queue) Empty() bool {
 	state := q.slot.State()
-	return state.Acked == state.Last && !q.uncommitted.pending.Load()
+	return state.Acked == state.Last && !q.uncommitted.pending.Load() && !q.slot.Erasing()
 }
 
 // Pending reports whether any whole group is unresolved.

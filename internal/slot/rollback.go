@@ -80,6 +80,14 @@ func (s *Slot) finishErasures() error {
 	return nil
 }
 
+// Erasing reports whether frames that are out of the slot are still on the disk, where the
+// next owner would find them.
+func (s *Slot) Erasing() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.log.erasures > 0
+}
+
 // retryErasures finishes a failed erasure, as no append may come to do so.
 func (s *Slot) retryErasures() error {
 	if !s.eraseFailed.Load() {
