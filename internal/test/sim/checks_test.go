@@ -293,9 +293,9 @@ func (w *world) checkLedger() {
 	defer w.mu.Unlock()
 	losses := slices.Clone(w.losses)
 	firstOf := map[int]*row{}  // by transaction
-	refused := map[*row]bool{} // by lot: for its own rows, or perhaps with a stretch
+	refused := map[*row]bool{} // by lot: for its own rows, or perhaps with a stretch or for its size
 	for _, r := range w.rows {
-		refused[r.lot] = refused[r.lot] || r.blamed || w.refusals[r.table] >= leastProof
+		refused[r.lot] = refused[r.lot] || r.blamed || w.refusals[r.table] >= leastProof || w.limited.Load()
 	}
 	for _, r := range w.rows {
 		aside := archived[r] || r.discarded

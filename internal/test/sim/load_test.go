@@ -214,9 +214,13 @@ func (w *world) lastingFault() {
 	end := len(w.rows)
 	refusals = node.Stats().Rejections - refusals
 	w.produce(3 * time.Second)
+	// Good transactions wait behind failing ones. Frequent retries slow those down on so thin a
+	// link, until the slot overflows. The ledger still has to account for what is dropped.
+	mayOverflow := w.cfg.Transaction && w.cfg.DropOldest && w.cfg.DLQRetry && w.cfg.DLQRetryMaxBackoff < time.Second
 	w.locked(func() {
 		for _, r := range w.rows[first:end] {
-			if r.table != broken && r.status == flushed && r.deliveries != 1 {
+			dropped := mayOverflow && r.deliveries == 0
+			if r.table != broken && r.status == flushed && r.deliveries != 1 && !dropped {
 				w.failf("quarantine", "%v arrived %d times while table %s was broken", r, r.deliveries, broken)
 			}
 		}
