@@ -204,6 +204,10 @@ func (w *world) lastingFault() {
 	w.checkCatchesUp()
 	node, broken := w.nodes[w.primary], oneOf(w.dice, tables...)
 	w.notef("fault: table %s is broken", broken)
+	refusalsPerSecond := int64(3)
+	if slices.Contains(w.broken, broken) { // the rows that it has taken since have raised the number for proof
+		refusalsPerSecond *= 2
+	}
 	w.broken = append(w.broken, broken)
 	w.faults.arm(func() { w.faults.broken = map[string]qwptest.Action{broken: {Reject: qwp.StatusSchemaMismatch}} })
 	w.produceUntil("a failing table", func() bool { return w.proc.stats().FailingTables == broken })
@@ -226,7 +230,7 @@ func (w *world) lastingFault() {
 		}
 	})
 	// So small a slot is soon short of room, which brings the stretches forward.
-	if most := 3 * int64(length/time.Second); refusals > most && !w.cfg.DLQRetry { // retries have their own
+	if most := refusalsPerSecond * int64(length/time.Second); refusals > most && !w.cfg.DLQRetry { // retries have their own
 		w.failf("quarantine", "a broken table cost %d refusals in %v", refusals, length)
 	}
 	w.count("lasting fault")

@@ -47,11 +47,12 @@ type row struct {
 
 	// What was seen. model.mu guards these.
 	deliveries int
-	arrivedIn  int  // the number of the process in whose time it first arrived
-	overtaken  *row // a later row that arrived before it
-	blamed     bool // the server refused it or, over WebSocket, a later message of its group
-	discarded  bool // a report gave it as retired with no archive
-	retried    bool // its archive was delivered by dlq_retry, and removed
+	arrivedAt  time.Time // for the first time
+	arrivedIn  int       // the number of the process in whose time that was
+	overtaken  *row      // a later row that arrived before it
+	blamed     bool      // the server refused it or, over WebSocket, a later message of its group
+	discarded  bool      // a report gave it as retired with no archive
+	retried    bool      // its archive was delivered by dlq_retry, and removed
 	retiredBy  *process
 }
 
@@ -141,6 +142,7 @@ func (m *model) commit(committed []qwp.Row) {
 			m.count("duplicate")
 			continue
 		}
+		r.arrivedAt = time.Now()
 		r.arrivedIn = m.process
 		stream := [2]string{r.lane, r.table}
 		if newest := m.newest[stream]; newest != nil && newest.id > r.id {
