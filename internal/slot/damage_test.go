@@ -116,3 +116,29 @@ func TestFramesThatAnotherClientAppendedAreKept(t *testing.T) {
 	sent, _ := drain(t, openSlot(t, disk))
 	require.Equal(t, [][]int{{0}, {0}, {0}, {1}}, sent)
 }
+
+// A slot that has lost all its segments starts a new life, one file at a time.
+func TestStartThatFailsAfterAllSegmentsAreLostLeavesNoDictionaryStale(t *testing.T) {
+	_, killed := sampleSlot(t)
+	for _, path := range segments(killed) {
+		require.NoError(t, killed.Remove(path))
+	}
+	for failFrom := 0; ; failFrom++ {
+		disk := killed.Kill()
+		ops := 0
+		disk.SetHook(func(crashfs.Op) error {
+			ops++
+			if ops > failFrom {
+				return crashfs.ErrIO
+			}
+			return nil
+		})
+		_, _, err := Open(t.Context(), Options{FS: disk, Dir: testDir, SegmentBytes: 176, MaxBytes: 1 << 40}, 0)
+		if err == nil {
+			return
+		}
+		_, found, _, err := Inspect(disk.Kill(), testDir)
+		require.NoError(t, err)
+		require.Empty(t, found.Stale, "failing from operation %d", failFrom)
+	}
+}

@@ -44,7 +44,9 @@ func (s *survey) planSymbols(p *Plan) error {
 	}
 	stored.InStep = stored.InStep && !l.forked && p.Continues && s.sideFileLife() == s.life
 	p.Repairs.Dictionary = stored
-	s.staleDictionaries = copies.stale(&p.Dictionary.List)
+	if p.Continues { // with no frame left, no dictionary can be the wrong one
+		s.staleDictionaries = copies.stale(&p.Dictionary.List)
+	}
 	return nil
 }
 
