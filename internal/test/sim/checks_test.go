@@ -332,9 +332,9 @@ func (w *world) checkLedger() {
 		}
 		first := cmp.Or(firstOf[r.txn], r)
 		firstOf[r.txn] = first
-		// Holes in a segment can leave the frames between them numbered too high. The end of a
-		// transaction that was acknowledged then lies beyond the watermark, and is sent again.
-		endRepeated := w.powerCut.Load() && r.exposed && r.deliveries > first.deliveries && r.arrivedAt.Equal(first.arrivedAt)
+		// A power cut can leave just the end of an acknowledged transaction unresolved: by holes in a
+		// segment, which get the frames between them numbered too high, or with no watermark on a full disk.
+		endRepeated := w.powerCut.Load() && r.deliveries > first.deliveries && r.arrivedAt.Equal(first.arrivedAt)
 		if first.deliveries != r.deliveries && !endRepeated {
 			w.failf("transaction", "%v was committed %d times, and %v of the same transaction %d times", first, first.deliveries, r, r.deliveries)
 		}

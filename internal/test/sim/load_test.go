@@ -180,7 +180,10 @@ func (w *world) flappingLink() {
 // that the connection times out. Nothing else may end that connection.
 func (w *world) pausedServer() {
 	node := w.nodes[w.primary]
-	w.checkCatchesUp() // so that there is a connection
+	w.checkCatchesUp()     // so that there is a connection
+	if len(w.broken) > 0 { // over HTTP, the probes of a quarantine replace the connection
+		w.produce(10 * time.Second)
+	}
 	before := node.Stats().Connections
 	if w.proc.scheme == overHTTP && node.Stats().Rejections > 0 {
 		before++ // one that has outlived a refusal is replaced
