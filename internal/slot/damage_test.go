@@ -2,6 +2,8 @@ package slot
 
 import (
 	"fmt"
+	"math/rand/v2"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -140,5 +142,42 @@ func TestStartThatFailsAfterAllSegmentsAreLostLeavesNoDictionaryStale(t *testing
 		_, found, _, err := Inspect(disk.Kill(), testDir)
 		require.NoError(t, err)
 		require.Empty(t, found.Stale, "failing from operation %d", failFrom)
+	}
+}
+
+// With no index, nothing says whether the frames that are missing were in the hole or after the
+// segment. A later start has the index that the first one wrote, and must be in the same doubt.
+func TestHoleBeforeALostSegmentSendsNoPartOfATransaction(t *testing.T) {
+	var groups [][]int
+	written := crashfs.New()
+	s := openSlot(t, written)
+	random := rand.New(rand.NewPCG(1, 2))
+	for id := 0; id < 60; {
+		var group []int
+		for range 1 + random.IntN(4) {
+			group = append(group, id)
+			id++
+		}
+		groups = append(groups, group)
+		appendGroup(t, s, group...)
+	}
+	paths := segments(written)
+	for i := range len(paths) - 2 {
+		for restarts := range 3 {
+			disk := written.Kill()
+			holed := read(t, disk, paths[i])
+			clear(holed[segment.HeaderSize:][:segment.FrameOverhead+4])
+			require.NoError(t, disk.WriteFile(paths[i], holed))
+			require.NoError(t, disk.Remove(paths[i+1]))
+			require.NoError(t, disk.Remove(filepath.Join(testDir, folder.Index)))
+			for range restarts {
+				require.NoError(t, openSlot(t, disk).Close())
+			}
+			reopened := openSlot(t, disk)
+			sent, _ := drain(t, reopened)
+			require.Subset(t, groups, sent, "segment %d, after %d restarts", i, restarts)
+			require.Greater(t, len(sent), len(groups)/2)
+			require.Zero(t, reopened.State().Pending)
+		}
 	}
 }

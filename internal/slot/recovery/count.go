@@ -99,6 +99,17 @@ func (s *survey) scanSegment(seg *segmentFile) error {
 	return nil
 }
 
+// fitGaps gives the gaps of a segment that has been scanned their sizes, once its count is final.
+func (f *segmentFile) fitGaps() {
+	f.Gaps = f.scanned.Fit(f.Tip)
+	// If its end may be gone, the tip goes beyond its bytes, so that the index will say so. A later
+	// start would else put all missing frames into an earlier gap, and join the transaction at
+	// this segment's end to the one at the start of the next.
+	if len(f.Gaps) > len(f.scanned.Gaps) && f.scanned.FirstUnsizedGap() >= 0 {
+		f.Tip.Offset = max(f.Tip.Offset, f.scanned.Used+1)
+	}
+}
+
 // cutStrayTail returns a segment's bytes without the frames after the last that the index knows
 // of, unless they can have been appended.
 func (s *survey) cutStrayTail(seg *segmentFile, data []byte) []byte {

@@ -147,7 +147,7 @@ func (s *survey) readFolder() error {
 	}
 	for _, seg := range s.segments {
 		if seg.scanned != nil {
-			seg.Gaps = seg.scanned.Fit(seg.Tip)
+			seg.fitGaps()
 		}
 	}
 	// Read last, a live owner's dictionary covers every frame that was counted.
