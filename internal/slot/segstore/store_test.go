@@ -54,23 +54,38 @@ func TestTheSpareCountsAgainstTheCap(t *testing.T) {
 }
 
 func TestASyncMakesUpForOneThatFailed(t *testing.T) {
-	disk, store, seg := newStore(t)
-	require.NoError(t, store.dir.Sync())
-	copy(seg.Writable(), "frames")
-	disk.SetHook(func(op crashfs.Op) error {
-		if op.Kind == crashfs.Sync {
-			return crashfs.ErrIO
-		}
-		return nil
-	})
-	_, err := seg.Sync(6)
-	require.ErrorIs(t, err, crashfs.ErrIO)
-	require.Zero(t, seg.Synced())
+	for name, c := range map[string]struct {
+		fail     func(*Segment) error
+		newOwner bool
+	}{
+		"by the same owner":      {fail: syncFrames},
+		"by the next owner":      {fail: syncFrames, newOwner: true},
+		"after a failed erasure": {fail: func(seg *Segment) error { return seg.Zero([]int{6}, 12) }, newOwner: true},
+	} {
+		disk, store, seg := newStore(t)
+		require.NoError(t, store.dir.Sync())
+		copy(seg.Writable(), "frames")
+		disk.SetHook(func(op crashfs.Op) error {
+			if op.Kind == crashfs.Sync {
+				return crashfs.ErrIO
+			}
+			return nil
+		})
+		require.ErrorIs(t, c.fail(seg), crashfs.ErrIO, name)
+		require.Zero(t, seg.Synced(), name)
 
-	disk.SetHook(nil)
-	_, err = seg.Sync(6)
-	require.NoError(t, err)
-	data, err := disk.PowerCut(nil).ReadFile(store.dir.Join(seg.Name()))
-	require.NoError(t, err)
-	require.True(t, strings.HasPrefix(string(data), "frames"))
+		disk.SetHook(nil)
+		if c.newOwner {
+			seg = New(store.dir, Options{}, 1).Adopt(seg.Name(), seg.Size())
+		}
+		require.NoError(t, syncFrames(seg), name)
+		data, err := disk.PowerCut(nil).ReadFile(store.dir.Join(seg.Name()))
+		require.NoError(t, err, name)
+		require.True(t, strings.HasPrefix(string(data), "frames"), name)
+	}
+}
+
+func syncFrames(seg *Segment) error {
+	_, err := seg.Sync(len("frames"))
+	return err
 }

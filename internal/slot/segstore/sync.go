@@ -58,14 +58,26 @@ func (s *Segment) syncFile(open folder.Mapped, end int) (err error) {
 	if err == nil {
 		err = open.File.Sync()
 	}
+	if err != nil {
+		s.noteFailedSync(open.File, end)
+		return err
+	}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.syncFailed = err != nil
-	if err == nil {
-		s.synced = end
-	}
-	return err
+	s.syncFailed = false
+	s.synced = end
+	return nil
+}
+
+// noteFailedSync has the next sync write the unsynced bytes again. It also writes those before
+// end at once, as that sync may be the next owner's, who will not know of the failure.
+func (s *Segment) noteFailedSync(f vfs.File, end int) {
+	s.mu.Lock()
+	s.syncFailed = true
+	synced := s.synced
+	s.mu.Unlock()
+	_ = folder.Redirty(f, int64(synced), int64(end)) // the caller has the first error
 }
 
 // Rewind notes that the bytes from off on will be overwritten, and so must be
@@ -92,18 +104,17 @@ func (s *Segment) Zero(starts []int, end int) (err error) {
 	}
 	end = int(min(int64(end), size)) // growing a truncated file would take space
 	zeros := make([]byte, min(end, 1<<20))
+	pieceEnd := end
 	for _, start := range slices.Backward(starts) {
-		for off := start; off < end; off += len(zeros) {
-			if _, err := f.WriteAt(zeros[:min(len(zeros), end-off)], int64(off)); err != nil {
+		for off := start; off < pieceEnd; off += len(zeros) {
+			if _, err := f.WriteAt(zeros[:min(len(zeros), pieceEnd-off)], int64(off)); err != nil {
 				return err
 			}
 		}
-		end = min(end, start)
+		pieceEnd = min(pieceEnd, start)
 	}
 	if err := f.Sync(); err != nil {
-		s.mu.Lock()
-		s.syncFailed = true // the failure concerns the unsynced frames before the zeros too
-		s.mu.Unlock()
+		s.noteFailedSync(f, end) // the failure concerns the unsynced frames before the zeros too
 		return err
 	}
 	return nil
