@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -50,6 +51,7 @@ func TestIdleTimerReportsAFullSlotAndTriesAgain(t *testing.T) {
 		sc.Resume() // and the producer does nothing
 		require.NoError(t, sc.WaitRows(sc.Ctx, rig.Table, int(n)))
 		require.Equal(t, rig.Range(0, n), sc.IDs())
+		synctest.Wait() // the server can have the rows before the timer's flush has ended
 		require.NoError(t, s.Stats().Stall)
 	})
 }

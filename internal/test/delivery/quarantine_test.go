@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -415,6 +416,7 @@ func TestTableThatBreaksAgainIsReportedAgain(t *testing.T) {
 			require.Len(t, in.told(rejection.Stalled), incidents)
 			require.NoError(t, in.AlterColumn(brokenTable, textColumnN))
 			require.NoError(t, in.mixedFlushes(s, 0, 10).Wait(in.Ctx))
+			synctest.Wait() // a receipt is answered before the list is brought up to date
 			require.Empty(t, s.Stats().FailingTables)
 		}
 	})
