@@ -1,7 +1,7 @@
 LINTER    := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 APIDIFF   := golang.org/x/exp/cmd/apidiff@v0.0.0-20261211212107-2c960c75c82f
 RELEASES  := 107b23b
-PLATFORMS := linux/arm64 linux/arm darwin/arm64 windows/amd64
+PLATFORMS := linux/arm darwin/arm64 windows/amd64
 FUZZTIME  ?= 2m
 HISTORIES ?= 100000
 COUNT     ?= 1
